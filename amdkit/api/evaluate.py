@@ -17,16 +17,17 @@ from amdkit.data.options import DataOptions
 from amdkit.errors import UserError
 from amdkit.evaluation.metrics import check_columns
 from amdkit.evaluation.predictions import check_positive, confident_mistakes, read_predictions
-from amdkit.evaluation.wording import count, levels_of, with_interval
+from amdkit.evaluation.wording import levels_of, with_interval
 from amdkit.files import PathLike, check_output_folder, read_json
 from amdkit.inference.external import find_overlap, in_classes_of
-from amdkit.inference.predict import predict_scans
+from amdkit.inference.predict import note_on_unfamiliar, predict_scans
 from amdkit.progress import say
 from amdkit.runs import AUDIT, CONFIG, LEFT_OUT, PREDICTIONS, Results, Run, open_run
 from amdkit.settings import updated
 from amdkit.tables import write_table
 from amdkit.training.recipe import ReportOptions
 from amdkit.training.results import write_results
+from amdkit.words import count
 
 
 def evaluate(
@@ -113,7 +114,7 @@ def _test_on(data: Any, run: Run, folder: Path, options: EvaluateOptions) -> Non
     audit = audit_scans(dataset, scans)
     overlap = find_overlap(run, scans, audit.links, options.unrelated_ids)
     excluded = (
-        f"{overlap.seen.sum():,} images that the model learned from, and "
+        f"{count(overlap.seen.sum(), 'image')} that the model learned from, and "
         f"{overlap.same_patient.sum():,} more of the same patients"
     )
     cure = " If equal ids in the two datasets are different people, add --unrelated-ids."
@@ -130,9 +131,9 @@ def _test_on(data: Any, run: Run, folder: Path, options: EvaluateOptions) -> Non
     fair = fair[overlap.fair].drop(columns=["split", "split_by"], errors="ignore")
     table = predict_scans(run, scans, fair)
     notes = [*dataset.notes, _own_score(run)]
-    if unfamiliar := table["unfamiliar"].sum():
-        notes.append(f"{unfamiliar:,} of {len(table):,} images are unlike the training data.")
-        say(notes[-1])
+    if unfamiliar := note_on_unfamiliar(table):
+        notes.append(unfamiliar)
+        say(unfamiliar)
     external = {
         "name": dataset.name,
         "images": len(table),

@@ -19,6 +19,7 @@ from amdkit.heatmaps.methods import check_method
 from amdkit.inference.predict import predict_scans
 from amdkit.runs import open_run
 from amdkit.tables import write_table
+from amdkit.words import count
 
 INDEX = "heatmaps.csv"
 SHOWN_IN_A_NOTEBOOK = 12
@@ -32,7 +33,7 @@ class Heatmaps:
     table: pd.DataFrame
 
     def __repr__(self) -> str:
-        return f"{len(self.table):,} heatmaps in {self.folder}, listed in {INDEX}"
+        return f"{count(len(self.table), 'heatmap')} in {self.folder}, listed in {INDEX}"
 
     def _repr_html_(self) -> str:
         figures = []

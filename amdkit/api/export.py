@@ -16,6 +16,7 @@ from amdkit.inference.exported import FORMATS, Export
 from amdkit.inference.samples import calibration_pixels, own_split, scans_to_check
 from amdkit.progress import say
 from amdkit.runs import open_run
+from amdkit.words import count
 
 
 def export(
@@ -53,7 +54,7 @@ def export(
         examples, how = np.empty(0), ", with int8 weights: it is smaller, but no faster"
     elif int8:
         examples = calibration_pixels(trained, given, reading)
-        how = f", calibrated on {len(examples):,} training scans"
+        how = f", calibrated on {count(len(examples), 'training scan')}"
     say(f"Converting to {format}{how}")
-    about = "synthetic " * dataset.synthetic + ("validation scans" if data is None else "scans")
+    about = "synthetic " * dataset.synthetic + ("validation scan" if data is None else "scan")
     return export_run(trained, format, path, (scans, rows, about), examples)

@@ -8,7 +8,7 @@ from amdkit.api.common import check_output_file, options_for, scans_for
 from amdkit.data.options import DataOptions
 from amdkit.files import PathLike
 from amdkit.inference.exported import open_model
-from amdkit.inference.predict import predict_scans
+from amdkit.inference.predict import note_on_unfamiliar, predict_scans
 from amdkit.progress import say
 from amdkit.tables import write_table
 
@@ -31,9 +31,6 @@ def predict(
     table = predict_scans(trained, scans, scans.manifest)
     if path:
         write_table(table, path)
-    if unfamiliar := int(table["unfamiliar"].sum()):
-        say(
-            f"{unfamiliar:,} of {len(table):,} images are unlike the training data, and are "
-            "marked `unfamiliar`. Do not rely on their labels."
-        )
+    if unfamiliar := note_on_unfamiliar(table):
+        say(f"{unfamiliar} Do not rely on a label that is marked `unfamiliar`.")
     return table

@@ -31,6 +31,7 @@ from amdkit.tables import write_table
 from amdkit.training.recipe import AUGMENTATIONS, Recipe, ReportOptions, make_recipe
 from amdkit.training.strategy import choose_strategy
 from amdkit.training.study import Study, counts, prepare_study, read_training_data
+from amdkit.words import count, plural
 
 TRIALS, RECIPE, SCRATCH, LOCK = "trials.csv", "recipe.toml", "checkpoints", ".results.lock"
 COLUMNS = ("trial", "state", "val_loss", "val_accuracy", "epochs_run", "seconds")
@@ -270,18 +271,18 @@ class _Results:
     def _summary(self, best: Outcome, outcomes: list[Outcome]) -> str:
         states = Counter(outcome.state for outcome in outcomes)
         table, folds = self.study.table(), self.search.job["folds"]
-        unit = "patients" if self.study.split_by == "patient" else "images"
+        unit = plural(self.study.split_by)
         chosen_on = table["split"] != "test" if folds > 1 else table["split"] == "val"
         scored, spared = (counts(table[r])[unit] for r in (chosen_on, table["split"] == "test"))
         data = self.data if isinstance(self.data, str | Path) else self.folder / SPLIT
         command = ["amdkit", "train", "--data", data, "--recipe", self.folder / RECIPE]
         lines = [
-            f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}.",
+            f"Trials: {', '.join(f'{trials} {state}' for state, trials in states.items())}.",
             f"Best: trial {best.place + 1}, with {describe(best.facts['settings'])}",
             f"  {_scores(best)}"
             + (f" (trial 1: {_scores(outcomes[0])})" if best.place and outcomes[0].score else ""),
-            f"The best of many scores on the same {scored:,} {unit} is too high to report. "
-            f"For one that holds, test on the {spared:,} that the search never saw:",
+            f"The best of many scores on the same {count(scored, self.study.split_by)} is too high "
+            f"to report. For one that holds, test on the {spared:,} that the search never saw:",
             f"  {shlex.join(map(str, command))} --out RUN",
             f"Table: {self.folder / TRIALS}",
         ]

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from amdkit.words import count
+
 
 def show(command: str, result: Any, as_json: bool, out: str | None) -> str:
     if command == "models":
@@ -28,6 +30,6 @@ def _predictions(table: Any, out: str | None) -> str:
         return table_text(table).rstrip("\n")
     counts = ", ".join(f"{name} {n:,}" for name, n in table["predicted"].value_counts().items())
     return (
-        f"{len(table):,} images: {counts}. {table['uncertain'].sum():,} uncertain, "
+        f"{count(len(table), 'image')}: {counts}. {table['uncertain'].sum():,} uncertain, "
         f"{table['unfamiliar'].sum():,} unfamiliar.\nPredictions: {out}"
     )

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from amdkit.data.shortcuts import FEWEST_PATIENTS
 from amdkit.errors import some_of
+from amdkit.words import count
 
 _LEVELS = ("leak", "warning", "note")
 _MOST_LISTED = 10
@@ -27,9 +28,9 @@ def list_findings(figures: dict[str, Any]) -> list[Finding]:
 
 
 def summarise_audit(figures: dict[str, Any], findings: list[Finding]) -> str:
-    patients = f" of {_count(figures['patients'], 'patient')}" if figures["patients"] else ""
+    patients = f" of {count(figures['patients'], 'patient')}" if figures["patients"] else ""
     mark = " (synthetic data)" if figures["synthetic"] else ""
-    heading = f"{figures['name']}: {_count(figures['images'], 'image')}{patients}{mark}"
+    heading = f"{figures['name']}: {count(figures['images'], 'image')}{patients}{mark}"
     verdicts = [_wrapped(f"{finding.level}:", finding.text) for finding in findings]
     if all(finding.level == "note" for finding in findings):
         verdicts.append(f"No leak{' or shortcut' if figures['shortcuts'] else ''} found.")
@@ -49,11 +50,11 @@ def _on_patients(figures: dict[str, Any]) -> Iterator[Finding]:
         if shared := len(figures[f"patients_in_several_{unit}s"]):
             yield Finding(
                 "leak",
-                f"{_count(shared, 'patient has', 'patients have')} scans in more than one {unit}, "
+                f"{count(shared, 'patient has', 'patients have')} scans in more than one {unit}, "
                 f"so a score on the {unit}s as given would be too high.",
             )
     if unknown := figures["images_without_patient"]:
-        which = _count(unknown, "image has", "images have") if figures["patients"] else "There are"
+        which = count(unknown, "image has", "images have") if figures["patients"] else "There are"
         yield Finding(
             "warning",
             f"{which} no patient id{'' if figures['patients'] else 's'}, so one person's scans "
@@ -61,7 +62,7 @@ def _on_patients(figures: dict[str, Any]) -> Iterator[Finding]:
             "patient column.",
         )
     counts = figures["patients_by_class"]
-    if few := [name for name, count in counts.items() if 0 < count < FEWEST_PATIENTS]:
+    if few := [name for name, held in counts.items() if 0 < held < FEWEST_PATIENTS]:
         yield Finding(
             "note",
             f"Too few patients to fill training, validation and test: {some_of(few)}. "
@@ -80,7 +81,7 @@ def _on_copies(figures: dict[str, Any]) -> Iterator[Finding]:
             for unit in ("patients", "splits", "folds")
             if counts[f"across_{unit}"]
         ]
-        pairs = f"{_count(counts['pairs'], 'pair')} of {noun}"
+        pairs = f"{count(counts['pairs'], 'pair')} of {noun}"
         if across:
             yield Finding("leak", f"{pairs}: {', '.join(across)}.")
         else:
@@ -88,14 +89,14 @@ def _on_copies(figures: dict[str, Any]) -> Iterator[Finding]:
     if conflicts := sum(counts["across_labels"] for counts in figures["copies"].values()):
         yield Finding(
             "warning",
-            f"{_count(conflicts, 'pair of copies has', 'pairs of copies have')} two different "
+            f"{count(conflicts, 'pair of copies has', 'pairs of copies have')} two different "
             "labels, of which one must be wrong.",
         )
     linked = figures["linked_patients"]
     if linked["groups"]:
         yield Finding(
             "note",
-            f"Copies join {linked['ids']:,} patient ids into {_count(linked['groups'], 'group')} "
+            f"Copies join {linked['ids']:,} patient ids into {count(linked['groups'], 'group')} "
             f"of at most {linked['largest']:,}. A split by patient counts each group as one.",
         )
     if linked["largest"] >= _SUSPICIOUS_GROUP:
@@ -109,13 +110,13 @@ def _on_copies(figures: dict[str, Any]) -> Iterator[Finding]:
 
 def _on_files(figures: dict[str, Any]) -> Iterator[Finding]:
     if figures["unreadable"]:
-        files = _count(len(figures["unreadable"]), "file")
+        files = count(len(figures["unreadable"]), "file")
         yield Finding("warning", f"{files} cannot be read. Restore or remove each before training.")
     if figures["blank"]:
-        blank = _count(figures["blank"], "image is", "images are")
+        blank = count(figures["blank"], "image is", "images are")
         yield Finding("note", f"{blank} blank or nearly so, and left out of the search for copies.")
     if figures["classes"] and figures["images_without_label"]:
-        unlabelled = _count(figures["images_without_label"], "image has", "images have")
+        unlabelled = count(figures["images_without_label"], "image has", "images have")
         yield Finding("warning", f"{unlabelled} no label. Label or remove each before training.")
     if len(figures["classes"]) == 1:
         yield Finding("warning", "There is only one class, and training needs two or more.")
@@ -196,7 +197,3 @@ def _wrapped(label: str, text: str, indent: int = 9) -> str:
         subsequent_indent=" " * indent,
         break_on_hyphens=False,
     )
-
-
-def _count(number: int, one: str, several: str = "") -> str:
-    return f"{number:,} {one if number == 1 else several or one + 's'}"

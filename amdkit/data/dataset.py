@@ -31,6 +31,7 @@ from amdkit.data.published import recognise
 from amdkit.errors import UserError, some_of
 from amdkit.files import PathLike
 from amdkit.tables import TABLE_SUFFIXES, cell_text, find_column, read_table
+from amdkit.words import count
 
 
 @dataclass
@@ -230,7 +231,7 @@ def _tidy_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
     unified = unify_labels(labels)
     if respelt := ((unified != labels) & (unified != "")).sum():
         notes.append(
-            f"{respelt:,} labels differed from their class's name in case or spacing only."
+            f"{count(respelt, 'label')} differed from the class's name in case or spacing only."
         )
     return unified
 
@@ -250,7 +251,7 @@ def _without_repeats(manifest: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
                 f"{column} ({values}). Keep the right row."
             )
     kept = manifest.drop_duplicates(identity)
-    notes.append(f"{len(manifest) - len(kept):,} rows repeated an earlier one, and count once.")
+    notes.append(f"Dropped {count(len(manifest) - len(kept), 'row')} that repeated an earlier one.")
     return kept
 
 
@@ -260,8 +261,8 @@ def _select_classes(manifest: pd.DataFrame, options: DataOptions, notes: list[st
     labels = map_classes(manifest["label"], options.classes)
     left_out = manifest["label"][labels == ""].value_counts().sort_index()
     if len(left_out):
-        counts = (f"{count:,} of {label or 'no class'}" for label, count in left_out.items())
-        notes.append(f"--classes left out {left_out.sum():,} files: {some_of(counts, 10)}.")
+        counts = (f"{files:,} of {label or 'no class'}" for label, files in left_out.items())
+        notes.append(f"--classes left out {count(left_out.sum(), 'file')}: {some_of(counts, 10)}.")
     return manifest.assign(label=labels)[(labels != "").to_numpy()]
 
 

@@ -17,6 +17,7 @@ from amdkit.data.published import recognise
 from amdkit.data.sidecars import join_tables
 from amdkit.errors import UserError, some_of
 from amdkit.tables import name_key
+from amdkit.words import count
 
 _BIDS_FILE = re.compile(r"(?:^|/)(sub-[a-zA-Z0-9]+)_(?:[^/]*_)?([a-zA-Z0-9]+)\.nii(?:\.gz)?$")
 _BIDS_ASIDE = re.compile(r"(^|/)(derivatives|sourcedata|code|stimuli)/")
@@ -38,8 +39,8 @@ def read_folder(root: Path, options: DataOptions, notes: list[str]) -> pd.DataFr
                 f"{root} holds several datasets: {some_of(archives)}. Give one of them."
             )
         return read_medmnist(root / archives[0])
-    scans = _without(listing.scans, r"\.npz$", ".npz files beside the scans", notes)
-    scans = _without(scans, r"(^|/)chest_xray/", "chest X-rays", notes)
+    scans = _without(listing.scans, r"\.npz$", "stray .npz file", notes)
+    scans = _without(scans, r"(^|/)chest_xray/", "chest X-ray", notes)
     scans = _bids_scans(root, scans, notes)
 
     path_notes: list[str] = []
@@ -95,7 +96,7 @@ def _without(scans: list[str], pattern: str, what: str, notes: list[str]) -> lis
     search = re.compile(pattern, re.IGNORECASE).search
     kept = [scan for scan in scans if not search(scan)]
     if 0 < len(kept) < len(scans):
-        notes.append(f"Skipped {len(scans) - len(kept):,} {what}.")
+        notes.append(f"Skipped {count(len(scans) - len(kept), what)}.")
     return kept or scans
 
 
@@ -119,8 +120,9 @@ def _bids_scans(root: Path, scans: list[str], notes: list[str]) -> list[str]:
         )
     wanted = "T1w" if "T1w" in found_kinds else found_kinds[0]
     kept = [scan for scan, kind in raw.items() if kind == wanted]
-    skipped = f"; skipped {len(scans) - len(kept):,} other scans" if len(kept) < len(scans) else ""
-    notes.append(f"Read {len(kept):,} {wanted} volumes in BIDS layout{skipped}.")
+    others = len(scans) - len(kept)
+    skipped = f"; skipped {count(others, 'other scan')}" if others else ""
+    notes.append(f"Read {count(len(kept), f'{wanted} volume')} in BIDS layout{skipped}.")
     return kept
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from amdkit.data.decode import is_scan_file
 from amdkit.errors import UserError, some_of
 from amdkit.tables import TABLE_SUFFIXES
+from amdkit.words import count
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")
 
@@ -67,10 +68,12 @@ def list_folder(root: Path) -> Listing:
         listing.notes.append(f"Skipped folders that are empty: {listing.empty_folders:,}.")
     if copies := _nested_copies(root, listing.scans):
         listing.scans = [scan for scan in listing.scans if scan not in copies]
-        listing.notes.append(f"Skipped {len(copies):,} files in a nested second copy of the data.")
+        listing.notes.append(
+            f"Skipped {count(len(copies), 'file')} in a nested second copy of the data."
+        )
     if listing.others:
         suffixes = Counter(_kind(other) for other in listing.others)
-        kinds = some_of(f"{count:,} {suffix}" for suffix, count in suffixes.most_common())
+        kinds = some_of(f"{files:,} {suffix}" for suffix, files in suffixes.most_common())
         listing.notes.append(f"Skipped files that are not scans: {kinds}.")
     return listing
 

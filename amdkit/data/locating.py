@@ -12,6 +12,7 @@ from amdkit.data import names
 from amdkit.data.listing import is_litter, list_folder
 from amdkit.errors import UserError, some_of
 from amdkit.tables import find_column, folded
+from amdkit.words import count
 
 
 class FileIndex:
@@ -91,7 +92,8 @@ def locate_files(manifest: pd.DataFrame, base: Path, where: str, notes: list[str
                 found.setdefault(at, files[0])
     if found:
         notes.append(
-            f"{len(found):,} files were found in another folder or under another spelling."
+            f"{count(len(found), 'file was', 'files were')} found in another folder or under "
+            "another spelling."
         )
     located = manifest.assign(path=[found.get(at, path) for at, path in enumerate(paths)])
     litter = located["path"].map(is_litter)

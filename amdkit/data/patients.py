@@ -13,6 +13,7 @@ from amdkit.data.ids import merge_sources, shorten
 from amdkit.data.options import DataOptions
 from amdkit.errors import UserError, some_of
 from amdkit.tables import name_key
+from amdkit.words import count
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz", ".vol", ".e2e", ".fda", ".fds")
 FLAT_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".npz")
@@ -50,8 +51,8 @@ def unify_patients(patients: pd.Series, notes: list[str]) -> pd.Series:
     mapping = {name: spelling.setdefault(names.patient_key(name), name) for name in given}
     if merged := sum(new not in (old, "") for old, new in mapping.items()):
         notes.append(
-            f"{merged:,} patient ids differ from another only in spelling, the eye or the visit, "
-            "and count as the same patient."
+            f"{count(merged, 'patient id differs', 'patient ids differ')} from another only in "
+            "spelling, the eye or the visit. Such ids count as the same patient."
         )
     return patients.map(mapping).astype(str)
 

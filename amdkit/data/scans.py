@@ -25,6 +25,7 @@ from amdkit.data.packs import Pack, PackWriter, Pixels, all_records, find_packs
 from amdkit.data.signatures import SIGNATURE_SIZE, is_blank, pixel_digest, signature
 from amdkit.errors import UserError
 from amdkit.progress import progress_bar, say
+from amdkit.words import count
 
 # Raise this whenever a file would decode to other pixels or facts than before.
 DECODING_VERSION = 2
@@ -47,10 +48,9 @@ class Scans:
 
     def require_readable(self) -> None:
         if self.unreadable:
-            count = len(self.unreadable)
             listed = "".join(f"\n  {path}: {why}" for path, why in self.unreadable.items())
             raise UserError(
-                f"{count:,} {'file' if count == 1 else 'files'} cannot be read:{listed}\n"
+                f"{count(len(self.unreadable), 'file')} cannot be read:{listed}\n"
                 "Restore or export each again, or take it out of the folder or the manifest."
             )
 
@@ -153,9 +153,9 @@ def _identify(
     return files, unreadable
 
 
-def _frames_meant(frame: int, count: int, usual_slices: int, options: DataOptions) -> range:
+def _frames_meant(frame: int, frames: int, usual_slices: int, options: DataOptions) -> range:
     if frame == _WHOLE_FILE:
-        return central_frames(count, options.slices or usual_slices)
+        return central_frames(frames, options.slices or usual_slices)
     return range(frame, frame + 1)
 
 
@@ -172,8 +172,7 @@ class _Index:
     def find(self, key: int, frame: int) -> list[int] | None:
         """The records that a manifest row stands for, or None unless all are there."""
         try:
-            count, usual_slices = self._extents[key]
-            meant = _frames_meant(frame, count, usual_slices, self._options)
+            meant = _frames_meant(frame, *self._extents[key], self._options)
             return [self.places[key, number] for number in meant]
         except KeyError:
             return None

@@ -19,6 +19,7 @@ from amdkit.data.manifests import (
 from amdkit.data.options import DataOptions
 from amdkit.errors import UserError, some_of
 from amdkit.tables import find_column, name_key, read_table
+from amdkit.words import count
 
 MOST_TABLES = 20
 # Tables that a public dataset keeps above its scans.
@@ -68,7 +69,8 @@ def join_tables(
             _combine(said, rows, manifest, used)
     if unreadable:
         notes.append(
-            f"Skipped {unreadable} tables that could not be read. Give one as the data to see why."
+            f"Skipped {count(unreadable, 'table')} that could not be read. "
+            "Give one as the data to see why."
         )
     require_chosen_columns(offered, options)
     if not used:
@@ -110,12 +112,12 @@ def _rows_for(
         labels = table[roles["label"]].tolist() if "label" in roles else [""] * len(table)
         found = index.find_all(table[roles["path"]].tolist(), labels)
         keys = [files[0] if len(files) == 1 else "" for files in found]
-        wanted, noun = manifest["path"], "files"
+        wanted, noun = manifest["path"], "file"
     else:
         keys = [names.patient_key(patient) for patient in table[roles["patient"]]]
         patients = said["patient"].where(said["patient"] != "", manifest["patient"])
         wanted = patients.map({name: names.patient_key(name) for name in patients.unique()})
-        noun = "patients"
+        noun = "patient"
     matched = (set(keys) & set(wanted)) - {""}
     if not matched or 2 * len(matched) < min(len(table), wanted.nunique()):
         return None
@@ -123,17 +125,18 @@ def _rows_for(
     rows = standardise(table, roles, str(file)).assign(path=keys)
     absent = ~rows["path"].isin(matched)
     rows = rows[~absent]
-    if noun == "patients":
+    if noun == "patient":
         rows["patient"] = ""
     varying = rows.groupby("path")[["label", "patient", "split"]].nunique().max(axis=1) > 1
     if varying.any():
         clash = rows.index[rows["path"] == varying.idxmax()]
         raise UserError(
-            f"Rows {some_of(clash)} of {file} disagree about the same one of the {noun}. "
+            f"Rows {some_of(clash)} of {file} disagree about the same {noun}. "
             "Correct them, or give a manifest with a row for each scan as the data."
         )
-    note = f"A table in the data describes {len(matched):,} of its {wanted.nunique():,} {noun}"
-    notes.append(note + (f"; {absent.sum():,} of its rows have no scan." if absent.any() else "."))
+    note = f"A table in the data describes {len(matched):,} of its {count(wanted.nunique(), noun)}"
+    spare = count(absent.sum(), "of its rows has", "of its rows have")
+    notes.append(note + (f"; {spare} no scan." if absent.any() else "."))
     rows = rows.drop_duplicates("path").set_index("path")
     return rows.reindex(wanted.to_numpy(), fill_value="").set_axis(manifest.index)
 
@@ -171,6 +174,7 @@ def _overrule(
     differing = (said[column][both].map(key) != manifest[column][both].map(key)).sum()
     if differing and column == "label" and not options.label:
         notes.append(
-            f"The table's label differs from the folder's for {differing:,} files, and is used."
+            f"The table's label differs from the folder's for {count(differing, 'file')}, "
+            "and is used."
         )
     return said[column].where(listed, "" if differing else manifest[column])

@@ -12,6 +12,7 @@ from amdkit.data.groups import connect
 from amdkit.data.lottery import Units
 from amdkit.data.names import patient_key
 from amdkit.errors import UserError, some_of
+from amdkit.words import count
 
 FEWEST_TEST_PATIENTS = 20
 AUTOMATIC_FOLDS = 5
@@ -81,7 +82,7 @@ def make_split(
             given = table["fold"].nunique() if (table["fold"] != "").all() else 0
             folds = given if given > 1 else min(AUTOMATIC_FOLDS, fewest)
             notes.append(
-                f"One split would leave only {units.count(test)} test {units.noun}s, so "
+                f"One split would leave only {count(units.count(test), f'test {units.noun}')}, so "
                 f"{folds}-fold cross-validation tests every {units.noun} once."
             )
             return _cross_validation(table, units, marks, folds, val_share, notes)
@@ -89,7 +90,7 @@ def make_split(
         if (marks != "").any():
             notes.append(f"No test set is marked, so test {units.noun}s came out of training.")
     else:
-        notes.append(f"The data's own test set of {test.sum():,} images is kept.")
+        notes.append(f"The data's own test set of {count(test.sum(), 'image')} is kept.")
     table["split"] = _train_and_validate(manifest, units, marks, test, val_share, notes)
     table["fold"] = ""
     return Split(table, [], notes)
@@ -157,16 +158,12 @@ def _image_names(table: pd.DataFrame, pairs: np.ndarray, sides: list[str]) -> li
     return [first[picture] for picture in pictures]
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _require_units(units: Units, least: int, purpose: str, cure: str = "") -> int:
     """The number of units in the rarest class, which must be `least` or more."""
     pairs = set(zip(units.labels, units.of_row.tolist(), strict=True))
     counts = Counter(label for label, _ in pairs)
     if short := sorted(label for label in counts if counts[label] < least):
-        have = (f"'{label}' has {_counted(counts[label], units.noun)}" for label in short)
+        have = (f"'{label}' has {count(counts[label], units.noun)}" for label in short)
         linked = " (ids that share a picture count as one)" if units.noun == "patient" else ""
         raise UserError(
             f"Each class needs at least {least} {units.noun}s for {purpose}, but {some_of(have)}"
@@ -204,8 +201,8 @@ def _train_and_validate(
     rest = ~units.having(test)
     if (left_out := ~rest & ~test).any():
         notes.append(
-            f"Left out {_counted(left_out.sum(), 'image')} of "
-            f"{_counted(manifest['patient'][left_out].nunique(), 'patient')} from training and "
+            f"Left out {count(left_out.sum(), 'image')} of "
+            f"{count(manifest['patient'][left_out].nunique(), 'patient')} from training and "
             "validation, because the test set has the same patients or copies of their pictures."
         )
     if absent := _absent(units, rest):
@@ -217,12 +214,12 @@ def _train_and_validate(
     if absent := _absent(units, test):
         notes.append(f"The test set has no image of {_quoted(absent)}.")
     if (marks == "test").any() and (unmarked := rest & (marks == "")).any():
-        notes.append(f"{_counted(unmarked.sum(), 'image')} had no split, and stayed out of test.")
+        notes.append(f"{count(unmarked.sum(), 'image')} had no split, and stayed out of test.")
 
     val = rest & units.having(marks == "val")
     if (both := val & units.having(marks == "train")).any():
         notes.append(
-            f"{_counted(units.count(both), units.noun)} marked for both training and validation "
+            f"{count(units.count(both), units.noun)} marked for both training and validation "
             "went to training."
         )
         val &= ~both
@@ -234,10 +231,10 @@ def _train_and_validate(
         lacking = rest & units.having(rest & np.isin(units.labels, _absent(units, val)))
         added = units.draw(lacking, val_share, "val", reserve=1)
     if added.any() and (marks != "").any():
-        marked = f"only {val.sum():,}" if val.any() else "no"
+        marked = f"only {count(val.sum(), 'image')}" if val.any() else "no images"
         notes.append(
-            f"The data marks {marked} images for validation, so "
-            f"{_counted(units.count(added), units.noun)} came out of training for it."
+            f"The data marks {marked} for validation, so "
+            f"{count(units.count(added), units.noun)} came out of training for it."
         )
     val |= added
     _require_every_class(units, val, "validation")
@@ -277,10 +274,10 @@ def _cross_validation(
 def _given_folds(table: pd.DataFrame, units: Units, folds: int, notes: list[str]) -> list[str]:
     """The `fold` column, with each unit moved whole to the fold that has most of it."""
     given = table["fold"].tolist()
-    if (count := len(set(given) - {""})) != folds:
+    if (marked := len(set(given) - {""})) != folds:
         raise UserError(
-            f"--folds is {folds}, and the data's fold column has {_counted(count, 'fold')}. "
-            f"Give --folds {count}, or remove the column to have new folds drawn."
+            f"--folds is {folds}, and the data's fold column has {count(marked, 'fold')}. "
+            f"Give --folds {marked}, or remove the column to have new folds drawn."
         )
     votes: dict[int, Counter[str]] = defaultdict(Counter)
     for unit, fold in zip(units.of_row.tolist(), given, strict=True):
@@ -302,7 +299,7 @@ def _given_folds(table: pd.DataFrame, units: Units, folds: int, notes: list[str]
     if spread := sum(len(vote) > 1 for vote in votes.values()):
         moved = sum(old not in (new, "") for old, new in zip(given, repaired, strict=True))
         notes.append(
-            f"{_counted(spread, units.noun)} had scans, or copies of them, in several folds. "
-            f"{_counted(moved, 'image')} moved, so that each {units.noun} is in one fold."
+            f"{count(spread, units.noun)} had scans, or copies of them, in several folds. "
+            f"{count(moved, 'image')} moved, so that each {units.noun} is in one fold."
         )
     return repaired

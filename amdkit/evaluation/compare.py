@@ -17,7 +17,8 @@ from amdkit.evaluation.scoring import score
 from amdkit.evaluation.significance import holm, mcnemar, paired_t
 from amdkit.evaluation.summary import summarise_comparison
 from amdkit.evaluation.units import Units, pooled_units, scan_units
-from amdkit.evaluation.wording import MARKS, count
+from amdkit.evaluation.wording import MARKS
+from amdkit.words import count
 
 MOST_RUNS = 30
 OF_EACH_CLASS = ("precision", "sensitivity", "f1")

@@ -11,7 +11,7 @@ from amdkit.data.names import patient_key
 from amdkit.errors import UserError, some_of
 from amdkit.evaluation.columns import POSITIVE, SCORE_PREFIX
 from amdkit.evaluation.predictions import all_classes
-from amdkit.evaluation.wording import count
+from amdkit.words import count
 
 Tables = Mapping[str, pd.DataFrame]
 SAME_SPLIT = "Train every run on the same data with the same --split-seed, --folds and --split-by."

@@ -20,8 +20,8 @@ from amdkit.evaluation.predictions import (
 )
 from amdkit.evaluation.scoring import confusion_matrix, score
 from amdkit.evaluation.units import Units, pooled_units, scan_units
-from amdkit.evaluation.wording import count
 from amdkit.tables import find_column
+from amdkit.words import count
 
 AUTOMATIC_UNITS = ("eye", "visit")
 MOST_CLASSES = 100

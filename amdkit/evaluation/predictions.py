@@ -20,6 +20,7 @@ from amdkit.evaluation.columns import (
 from amdkit.evaluation.score_columns import read_classes
 from amdkit.files import PathLike
 from amdkit.tables import read_table
+from amdkit.words import count
 
 LEADING = ("path", "frame", "patient", "label", "fold")
 NOT_TEST = ("train", "training", "val", "valid", "validation")
@@ -180,9 +181,9 @@ def _check_rows(cells: pd.DataFrame) -> None:
         )
     if "split" in cells:
         splits = cells["split"].str.casefold()
-        if splits.isin(NOT_TEST).any() and splits.nunique() > 1:
+        if (not_test := splits.isin(NOT_TEST).sum()) and splits.nunique() > 1:
             raise UserError(
-                f"its split column marks {splits.isin(NOT_TEST).sum():,} rows as training or "
+                f"its split column marks {count(not_test, 'row')} as training or "
                 "validation scans, which would flatter the model. Keep only the test rows or, if "
                 "the model has seen none of these scans, remove the split column."
             )

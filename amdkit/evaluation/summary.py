@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from amdkit.evaluation.wording import (
-    count,
     levels_of,
     listed,
     mark_lines,
@@ -14,6 +13,7 @@ from amdkit.evaluation.wording import (
     threshold_clause,
     with_interval,
 )
+from amdkit.words import count
 
 SIGNIFICANT = 0.05
 

@@ -33,14 +33,6 @@ MARKS = {
 UNDEFINED = "undefined"
 
 
-def plural(noun: str) -> str:
-    return noun + ("es" if noun.endswith("s") else "s")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else plural(noun)}"
-
-
 def listed(items: Sequence[object]) -> str:
     names = [str(item) for item in items]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

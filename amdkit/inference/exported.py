@@ -19,6 +19,7 @@ from amdkit.evaluation.familiarity import Familiarity, load_familiarity
 from amdkit.files import PathLike
 from amdkit.inference import runtimes
 from amdkit.runs import CONFIG, FAMILIARITY, Described, Run, open_run
+from amdkit.words import count
 
 EXPORT_VERSION = 1
 KEY = "amdkit"
@@ -83,14 +84,14 @@ def describe(run: Run, int8: bool) -> str:
 class Check:
     """An export beside the Keras model, on the same scans."""
 
-    scans: str
+    noun: str
     images: int
     same_class: int
     largest_change: float
 
     def __str__(self) -> str:
         return (
-            f"On {self.images:,} {self.scans}, it gives the Keras model's class for "
+            f"On {count(self.images, self.noun)}, it gives the Keras model's class for "
             f"{self.same_class:,}, and changes no probability by more than "
             f"{self.largest_change:.2g}."
         )

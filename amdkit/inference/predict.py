@@ -11,6 +11,7 @@ from amdkit.evaluation.predictions import Threshold, confidence, make_prediction
 from amdkit.inference.exported import Export
 from amdkit.inference.fast_copy import open_fast_copy
 from amdkit.runs import FAMILIARITY, Run
+from amdkit.words import count
 
 
 def _scores(run: Run | Export, scans: Scans, rows: np.ndarray) -> np.ndarray:
@@ -49,3 +50,11 @@ def predict_scans(run: Run | Export, scans: Scans, manifest: pd.DataFrame) -> pd
     table["uncertain"] = confidence(table) < run.config["training"]["uncertain_below"]
     table["unfamiliar"] = usual.unfamiliar(scans.pixels, rows)
     return table
+
+
+def note_on_unfamiliar(table: pd.DataFrame) -> str:
+    """How many of these predictions are flagged, or "" if none is."""
+    if not (flagged := table["unfamiliar"].sum()):
+        return ""
+    verb = "is" if flagged == 1 else "are"
+    return f"{flagged:,} of {count(len(table), 'image')} {verb} unlike the training data."

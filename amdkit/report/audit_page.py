@@ -6,10 +6,10 @@ from typing import Any
 
 from PIL import Image
 
-from amdkit.evaluation.wording import plural
 from amdkit.files import PathLike
 from amdkit.report.markup import write_page
 from amdkit.report.privacy import Privacy
+from amdkit.words import plural
 
 Row = Mapping[str, Any]
 LEVELS = ("leak", "warning", "note")

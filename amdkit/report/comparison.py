@@ -14,7 +14,6 @@ from amdkit.evaluation.summary import leaders_of, verdict
 from amdkit.evaluation.units import Units
 from amdkit.evaluation.wording import (
     METRIC_NAMES,
-    count,
     decimal,
     levels_of,
     mcnemar_note,
@@ -28,6 +27,7 @@ from amdkit.report.exports import INTERVALS, write_tables
 from amdkit.report.figures import MUTED, WIDTH, Gallery, line_style, percentages, short_names
 from amdkit.report.markup import write_page
 from amdkit.report.plots import unit_square
+from amdkit.words import count
 
 Facts = Mapping[str, Any]
 MOST_IN_FULL = 4

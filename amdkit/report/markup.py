@@ -14,6 +14,7 @@ from amdkit import __version__
 from amdkit.errors import some_of
 from amdkit.evaluation import wording
 from amdkit.files import PathLike, write_text
+from amdkit.words import count, plural
 
 LONGEST_SIDE = 640
 
@@ -42,7 +43,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"picture": picture_uri, "thousands": "{:,}".format}
-    environment.globals |= {"words": wording, "some_of": some_of, "version": __version__}
+    environment.globals |= {"count": count, "plural": plural, "some_of": some_of}
+    environment.globals |= {"words": wording, "version": __version__}
     return environment
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from amdkit import __version__
 from amdkit.data.medical_formats import NIFTI_SLICES
 from amdkit.evaluation.intervals import RESAMPLES
-from amdkit.evaluation.wording import count, levels_of, listed, mcnemar_note, number, plural
+from amdkit.evaluation.wording import levels_of, listed, mcnemar_note, number
+from amdkit.words import count, plural
 
 Facts = Mapping[str, Any]
 POOLING = {
@@ -282,8 +283,8 @@ def _settings(recipe: Facts) -> Iterator[str]:
         yield "classes weighted against their frequency"
     if (freeze := recipe.get("freeze")) not in (None, "none", "0"):
         yield (
-            f"the first {freeze} layers frozen"
-            if freeze.isdigit()
+            f"the first {count(int(freeze), 'layer')} frozen"
+            if freeze.isdecimal()
             else f"layers frozen up to {freeze}"
         )
     if recipe.get("seed") is not None:

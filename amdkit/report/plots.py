@@ -12,8 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from amdkit.evaluation.calibration import referral_curve
 from amdkit.evaluation.ranking import roc_curve
 from amdkit.evaluation.units import Units
-from amdkit.evaluation.wording import count, number
+from amdkit.evaluation.wording import number
 from amdkit.report.figures import COLOURS, INK, MUTED, WIDTH, line_style, percentages, short_names
+from amdkit.words import count
 
 MOST_NAMED = 14
 MOST_SIDE_BY_SIDE = 7

@@ -7,7 +7,6 @@ from typing import Any
 from amdkit.evaluation.summary import aligned
 from amdkit.evaluation.wording import (
     NOT_PERCENTAGES,
-    count,
     listed,
     mark_lines,
     number,
@@ -16,6 +15,7 @@ from amdkit.evaluation.wording import (
 )
 from amdkit.report.markup import write_page
 from amdkit.settings import flag
+from amdkit.words import count
 
 Findings = Mapping[str, Any]
 COLUMNS = {"paper-split": "The paper's split", "patients-apart": "Patients kept apart"}
@@ -90,7 +90,7 @@ def _of_leaks(found: Findings) -> tuple[str, str] | None:
     if not leaks(found, "paper-split"):
         return None
     seen = found["columns"]["paper-split"]["leaks"]
-    copies = f"{seen['copies']:,} have a copy there"
+    copies = f"{count(seen['copies'], 'has', 'have')} a copy there"
     if seen["patients"] is None:
         return "The paper's split may leak", (
             f"Without patient ids there is no telling how many of its {seen['tested']:,} test "
@@ -98,10 +98,11 @@ def _of_leaks(found: Findings) -> tuple[str, str] | None:
         )
     if not seen["patients"] and not seen["copies"]:
         return "The paper's split ignores patients", "On this data, none happens to cross it."
+    show = "shows" if seen["patients"] == 1 else "show"
     return "The paper's split leaks", (
         f"Of its {seen['tested']:,} test images, {seen['patients']:,} "
-        f"({number(seen['patients'] / seen['tested'])}) show a patient who is also in training, "
-        f"and {copies}. Its figures do not say how a model does on new patients."
+        f"({number(seen['patients'] / seen['tested'])}) {show} a patient who is also in "
+        f"training, and {copies}. Its figures do not say how a model does on new patients."
     )
 
 

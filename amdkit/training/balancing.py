@@ -18,6 +18,7 @@ from amdkit.progress import progress_bar, say
 from amdkit.training.batches import Examples
 from amdkit.training.checkpoint import Checkpoint, read_checkpoint
 from amdkit.training.recipe import Recipe
+from amdkit.words import count
 
 SYNTHETIC = "bdcgan-synthetic.npz"
 SHEET = "bdcgan-synthetic.png"
@@ -71,7 +72,7 @@ def balance(
     (folder / GAN_CHECKPOINT).unlink(missing_ok=True)
     with np.load(folder / SYNTHETIC) as stored:
         pictures = stored["pictures"]
-    say(f"B-DCGAN adds {len(labels):,} synthetic training images. Look at {folder / SHEET}.")
+    say(f"B-DCGAN adds {count(len(labels), 'synthetic training image')}. Look at {folder / SHEET}.")
     first = int(train.rows.max()) + 1
     return Examples(
         ToppedUp(train.pixels, pictures, first, recipe.image_size),
@@ -120,7 +121,7 @@ def _train(
     for variable, value in zip(variables, state.variables, strict=False):
         variable.assign(value)
     epochs, steps = range(len(state.history), recipe.gan_epochs), math.ceil(len(train) / BATCH)
-    say(f"Training B-DCGAN on the {len(train):,} training images, for {len(epochs)} epochs.")
+    say(f"Training B-DCGAN on {len(train):,} training images, for {count(len(epochs), 'epoch')}.")
     with progress_bar("B-DCGAN", steps * len(epochs), "step") as bar:
         for epoch in epochs:
             random = np.random.default_rng([recipe.seed, 2, epoch])

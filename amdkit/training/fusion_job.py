@@ -17,7 +17,6 @@ from scipy.special import softmax
 from amdkit import runs
 from amdkit.evaluation.compare import compare_tables
 from amdkit.evaluation.predictions import make_predictions, read_predictions
-from amdkit.evaluation.wording import count
 from amdkit.files import atomic_path, read_json, write_json
 from amdkit.fusion.classifiers import FILES, fit_classic, load_classifier
 from amdkit.fusion.dense import Pair, search_dense
@@ -34,6 +33,7 @@ from amdkit.tables import write_table
 from amdkit.training.job import Job, Learned, part_way_to
 from amdkit.training.recipe import FUSION_STAGES
 from amdkit.training.study import PARTS
+from amdkit.words import count
 
 BACKBONE, FEATURES, SEARCH = "backbone.json", "features.npy", "search.json"
 

@@ -30,10 +30,12 @@ def test_one_picture_gives_one_answer_in_any_format(command, run, tmp_path):
     np.testing.assert_allclose(table[SCORES], run.predictions[SCORES].iloc[[0] * 3], atol=1e-5)
 
 
-def test_an_unfamiliar_picture_is_flagged(run, tmp_path):
+def test_an_unfamiliar_picture_is_flagged(command, run, tmp_path):
     board = (np.indices((32, 32)) // 2).sum(axis=0) % 2 * 255
     Image.fromarray(board.astype("uint8")).save(tmp_path / "board.png")
     assert run.predict(tmp_path / "board.png")["unfamiliar"].all()
+    done = command("predict", run.folder, tmp_path / "board.png", "--out", tmp_path / "p.csv")
+    assert done.out.startswith("1 image: ") and "1 of 1 image is unlike" in done.err
     assert run.predict(run.folder / "predictions.csv")["unfamiliar"].mean() < 0.25
 
 
@@ -125,7 +127,8 @@ def test_runs_of_other_seeds_compare_and_other_splits_do_not(command, run, study
 
 def test_explain_draws_each_scan_at_its_own_aspect_ratio(command, run, tmp_path):
     scan = run.predictions["path"][0]
-    assert command("explain", run.folder, scan, "--out", tmp_path / "maps").status == 0
+    done = command("explain", run.folder, scan, "--out", tmp_path / "maps")
+    assert done.status == 0 and done.out.startswith("1 heatmap in ")
     (name,) = pd.read_csv(tmp_path / "maps/heatmaps.csv")["heatmap"]
     width, height = Image.open(tmp_path / "maps" / name).size
     assert width / height == pytest.approx(48 / 40, abs=0.01)

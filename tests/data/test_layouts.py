@@ -141,7 +141,7 @@ def test_bids(tree):
     root = tree({**dict.fromkeys(files, ""), "participants.tsv": table})
     with pytest.raises(UserError, match="no label for .*sub-04_T1w"):
         require_labels(read_dataset(root))
-    assert "1 of its rows have no scan" in " ".join(read_dataset(root).notes)
+    assert "1 of its rows has no scan" in " ".join(read_dataset(root).notes)
     assert rows(root, classes=("control", "schz")) == [("CONTROL", "sub-01")] * 2 + [
         ("SCHZ", "sub-02")
     ]

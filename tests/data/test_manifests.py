@@ -126,3 +126,20 @@ def test_patients_survive_any_mix_of_spellings(tmp_path_factory, rows):
     table.to_csv(folder / "list.csv", index=False)
     found = read_dataset(folder / "list.csv").manifest["patient"]
     assert found.factorize()[0].tolist() == pd.Series([n for n, _ in rows]).factorize()[0].tolist()
+
+
+def test_notes_on_one_row_are_in_the_singular(tree):
+    table = (
+        "path,label,patient\na.png,wet,7\na.png,wet,7\nB.png,wet,007\n"
+        "c.png,WET,8\nd.png,dry,9\ne.png,other,10\n"
+    )
+    root = tree({**{f"{name}.png": "" for name in "abcde"}, "scans.csv": table})
+    notes = " ".join(read_dataset(root / "scans.csv", DataOptions(classes=("wet", "dry"))).notes)
+    for words in (
+        "1 file was",
+        "1 label differed",
+        "1 patient id differs",
+        "1 row that",
+        "1 file:",
+    ):
+        assert words in notes
