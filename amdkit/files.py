@@ -40,11 +40,16 @@ def read_json(path: PathLike) -> Any:
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
+def already_exists(path: Path, other_cure: str = "") -> UserError:
+    return UserError(
+        f"{path} already exists, and amdkit never overwrites results. "
+        f"Give --out a new name{other_cure}."
+    )
+
+
 def check_output_folder(path: PathLike) -> Path:
     """Refuse an output folder that already holds something. Creates nothing."""
     folder = Path(path).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(
-            f"{folder} already exists, and amdkit never overwrites results. Give --out a new name."
-        )
+        raise already_exists(folder)
     return folder

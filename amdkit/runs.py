@@ -17,7 +17,7 @@ from amdkit.errors import UserError
 from amdkit.evaluation.predictions import read_predictions
 from amdkit.evaluation.summary import summarise
 from amdkit.files import PathLike, read_json
-from amdkit.models.compression import COMPRESSED, load_compressed
+from amdkit.models.compression import COMPRESSED
 
 if TYPE_CHECKING:
     import keras
@@ -113,8 +113,6 @@ class Run(Results, Described):
     def model(self) -> keras.Model:
         saving, path = load_keras().saving, self.folder / self.model_file
         try:
-            if self.model_file == COMPRESSED:
-                return load_compressed(path)
             return saving.load_model(path, compile=False)
         except (OSError, ValueError, TypeError) as error:
             if custom := re.search(r"Could not locate (?:class|function) '(\w+)'", str(error)):

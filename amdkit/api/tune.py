@@ -19,7 +19,7 @@ from filelock import FileLock
 from amdkit.api.common import check_outside_data
 from amdkit.data.options import DataOptions
 from amdkit.errors import UserError
-from amdkit.files import DRAFTS, PathLike, read_json, write_json, write_text
+from amdkit.files import DRAFTS, PathLike, already_exists, read_json, write_json, write_text
 from amdkit.hosts import find_hosts
 from amdkit.progress import say
 from amdkit.search.seen import SEARCH, SPLIT, record_seen
@@ -176,9 +176,7 @@ def _check_folder(folder: Path, job: dict[str, Any] | None = None) -> None:
         if job:
             check_same(read_json(folder / SEARCH), job, folder)
     elif folder.is_file() or others - {folder / JOURNAL}:
-        raise UserError(
-            f"{folder} already exists, and amdkit never overwrites results. Give --out a new name."
-        )
+        raise already_exists(folder)
 
 
 def _checked(start: Recipe, name: str, value: Any) -> Any:

@@ -9,7 +9,7 @@ from amdkit.data.shortcuts import FEWEST_PATIENTS
 from amdkit.errors import some_of
 from amdkit.words import count
 
-_LEVELS = ("leak", "warning", "note")
+LEVELS = ("leak", "warning", "note")
 _MOST_LISTED = 10
 _WIDTH = 100
 _SUSPICIOUS_GROUP = 20
@@ -24,7 +24,7 @@ class Finding:
 def list_findings(figures: dict[str, Any]) -> list[Finding]:
     found = [*_on_patients(figures), *_on_copies(figures), *_on_files(figures)]
     found += _on_shortcuts(figures)
-    return sorted(found, key=lambda finding: _LEVELS.index(finding.level))
+    return sorted(found, key=lambda finding: LEVELS.index(finding.level))
 
 
 def summarise_audit(figures: dict[str, Any], findings: list[Finding]) -> str:

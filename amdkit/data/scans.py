@@ -17,6 +17,7 @@ import pandas as pd
 import PIL
 from PIL import ImageFile
 
+from amdkit.cores import cores
 from amdkit.data import cache
 from amdkit.data.decode import failure_reason, model_input, open_frames
 from amdkit.data.frames import Unreadable, central_frames
@@ -188,8 +189,7 @@ class _Decoder:
         self._stop = threading.Event()
 
     def run(self, jobs: list[tuple[str, int, list[int]]]) -> list[Pack]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        threads = min(cores or 1, _MOST_THREADS, len(jobs))
+        threads = min(cores(), _MOST_THREADS, len(jobs))
         waiting = iter(jobs)
         total = sum(len(asked) for _, _, asked in jobs)
 

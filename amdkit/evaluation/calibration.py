@@ -17,16 +17,6 @@ from amdkit.evaluation.predictions import (
 from amdkit.evaluation.ranking import ranked_counts
 from amdkit.evaluation.units import patient_numbers
 
-__all__ = [
-    "Threshold",
-    "choose_threshold",
-    "fit_temperature",
-    "measure_calibration",
-    "parse_rule",
-    "referral_curve",
-    "uncertain_below",
-]
-
 TEMPERATURES = (0.25, 20.0)
 LOG_TEMPERATURE_SPREAD = 0.5
 BINS = 10
@@ -57,8 +47,8 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray, patients: Any) -> fl
     return float(np.exp(minimize_scalar(cost, bounds=np.log(TEMPERATURES), method="bounded").x))
 
 
-def parse_rule(rule: str | float) -> tuple[str, float]:
-    """A threshold rule's kind and target. Call it before training, to refuse a bad rule early."""
+def _parse_rule(rule: str | float) -> tuple[str, float]:
+    """A threshold rule's kind and target."""
     kind, _, target = str(rule).lower().replace(" ", "").rpartition("=")
     if (kind, target) == ("", "youden"):
         return "youden", np.nan
@@ -78,7 +68,7 @@ def choose_threshold(validation_table: pd.DataFrame, positive: str, rule: str) -
     """The cut-off on the positive class's probability that meets `rule` on validation scans."""
     classes = class_names(validation_table)
     positive = check_positive(positive, classes)
-    kind, target = parse_rule(rule)
+    kind, target = _parse_rule(rule)
     if kind == "fixed":
         return Threshold(positive, target)
     members = (validation_table["label"] == positive).to_numpy()

@@ -76,10 +76,6 @@ class _Adam:
                 array *= np.abs(array) > least
 
 
-def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    return np.matmul(left, right, out=out)
-
-
 class Trainer:
     """The network, with Keras's starting values, and its optimiser."""
 
@@ -128,7 +124,7 @@ class Trainer:
         ones = np.ones(size, np.float32)  # A product with these is the quickest sum of rows.
         average = ones / size
         for layer, rate in enumerate(self.settings.dropout):
-            normal = _product(x, self.kernels[layer])
+            normal = x @ self.kernels[layer]
             normal += self.biases[layer]
             active = (normal > 0).astype(np.float32)
             normal *= active
@@ -153,11 +149,11 @@ class Trainer:
         delta *= (sample_weights * average)[:, None]
 
         for layer in reversed(range(len(self.kernels))):
-            _product(x.T, delta, self.d_kernels[layer])
+            np.matmul(x.T, delta, out=self.d_kernels[layer])
             np.matmul(ones, delta, out=self.d_biases[layer])
             if not layer:
                 break
-            delta = _product(delta, self.kernels[layer].T)
+            delta = delta @ self.kernels[layer].T
             x, active, normal, inverse, kept = tape[layer - 1]
             if kept is not None:
                 delta *= kept

@@ -12,6 +12,7 @@ import numpy as np
 from amdkit.backend import choose_backend
 from amdkit.data.scans import Scans
 from amdkit.errors import UserError
+from amdkit.files import already_exists
 from amdkit.inference import runtimes
 from amdkit.inference.exported import FORMATS, Check, Export, describe
 from amdkit.inference.fast_copy import float_tolerance
@@ -49,10 +50,7 @@ def destination(out: Path, kind: str) -> Path:
     is_file = suffix and out.suffix.lower() == suffix
     for path in [out, out.with_suffix(".bin")] if is_file and kind == "openvino" else [out]:
         if os.path.lexists(path) and (is_file or not path.is_dir() or any(path.iterdir())):
-            raise UserError(
-                f"{path} already exists, and amdkit never overwrites results. "
-                "Give --out a new name."
-            )
+            raise already_exists(path)
     return out if is_file or not suffix else out / f"model{suffix}"
 
 

@@ -14,6 +14,7 @@ from amdkit.data.scans import Scans
 from amdkit.errors import UserError, some_of
 from amdkit.progress import say
 from amdkit.runs import SEEN, SPLIT, Run
+from amdkit.search.seen import patients_seen
 from amdkit.tables import read_table
 
 
@@ -54,13 +55,6 @@ def _records(run: Run) -> list[tuple[Path, bool]]:
     return records
 
 
-def _patients_seen(folder: Path, every_row: bool) -> set[str]:
-    split = read_table(folder / SPLIT)
-    used = split if every_row else split[split["split"] != "test"]
-    ids = used.filter(["patient", "given_patient"]).to_numpy().ravel()
-    return set(map(patient_key, set(ids))) - {""}
-
-
 def find_overlap(run: Run, scans: Scans, links: np.ndarray, unrelated_ids: bool) -> Overlap:
     """Patient ids that share a picture count as one, as they do in training."""
     given = scans.manifest["patient"]
@@ -69,7 +63,7 @@ def find_overlap(run: Run, scans: Scans, links: np.ndarray, unrelated_ids: bool)
     patients = given.map(lambda name: smallest.get(name, name))
     records = _records(run)
     seen = np.logical_or.reduce([find_seen(scans, folder / SEEN) for folder, _ in records])
-    known = [] if unrelated_ids else [key for each in records for key in _patients_seen(*each)]
+    known = [] if unrelated_ids else [key for each in records for key in patients_seen(*each)]
     met = (seen | given.map(patient_key).isin(known)) & (given != "")
     own_files = scans.manifest["path"].isin(read_table(run.folder / SPLIT)["path"])
     same_patient = patients.isin(patients[met]).to_numpy() & ~seen

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from amdkit.backend import native_stderr_muted
+from amdkit.cores import cores
 from amdkit.errors import import_extra
 from amdkit.progress import progress_bar
 
@@ -39,10 +40,6 @@ def load_openvino(module: str = "openvino") -> ModuleType:
 
 def load_litert() -> ModuleType:
     return import_extra("ai_edge_litert.interpreter", "litert", "A LiteRT model")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

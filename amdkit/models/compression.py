@@ -4,22 +4,14 @@ Each weight is rounded to its first three bytes. HDF5's own filters then group t
 and deflate them, which leaves nothing of the fourth.
 """
 
-from __future__ import annotations
-
-import shutil
 import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
 
-from amdkit.backend import load_keras
 from amdkit.files import PathLike, atomic_path
-
-if TYPE_CHECKING:
-    import keras
 
 COMPRESSED = "model-24bit.keras"
 WEIGHTS = "model.weights.h5"
@@ -63,11 +55,3 @@ def compress_model(model_keras_path: PathLike, out_path: PathLike) -> None:
                 target.writestr(name, source.read(name))
         # Stored, since HDF5 seeks, and a deflated member is read from its start for each seek.
         target.write(rounded, WEIGHTS, zipfile.ZIP_STORED)
-
-
-def load_compressed(path: PathLike) -> keras.Model:
-    with TemporaryDirectory() as scratch:
-        # Keras goes by the suffix.
-        if Path(path).suffix != ".keras":
-            path = shutil.copyfile(path, Path(scratch) / COMPRESSED)
-        return load_keras().saving.load_model(path, compile=False)

@@ -6,13 +6,13 @@ from typing import Any
 
 from PIL import Image
 
+from amdkit.data.audit_text import LEVELS
 from amdkit.files import PathLike
 from amdkit.report.markup import write_page
 from amdkit.report.privacy import Privacy
 from amdkit.words import plural
 
 Row = Mapping[str, Any]
-LEVELS = ("leak", "warning", "note")
 
 
 def audit_section(audit: Mapping[str, Any], privacy: Privacy) -> dict[str, Any]:

@@ -124,7 +124,7 @@ def make_columns(
             split_by=theirs.split_by,
             folds=folds,
             seed=theirs.split_seed,
-            fractions=theirs.fractions,  # type: ignore[arg-type]
+            fractions=theirs.fractions,
         )
         study = replace(study, split=split, split_by=theirs.split_by)
     same = [c for c in columns.values() if c.study.fingerprint() == study.fingerprint()]

@@ -1,5 +1,6 @@
 """The patients that a search chose on, so that no later run is tested on them."""
 
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -23,7 +24,14 @@ def record_seen(folder: Path, scans: Scans, table: pd.DataFrame) -> None:
 
 
 def _ids(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.filter(["patient", "given_patient"]).map(patient_key)
+    return rows.filter(["patient", "given_patient"]).map(cache(patient_key))
+
+
+def patients_seen(folder: Path, every_row: bool = False) -> set[str]:
+    """The keys of the patients in a search's or a run's split: all, or those not tested on."""
+    split = read_table(folder / SPLIT)
+    used = split if every_row else split[split["split"] != "test"]
+    return set(_ids(used).to_numpy().ravel()) - {""}
 
 
 def check_untouched(search: PathLike, scans: Scans, table: pd.DataFrame, fingerprint: str) -> None:
@@ -36,8 +44,7 @@ def check_untouched(search: PathLike, scans: Scans, table: pd.DataFrame, fingerp
         )
     if read_json(folder / SEARCH)["data"] == fingerprint:
         return
-    split, test = read_table(folder / SPLIT), table[table["split"] == "test"]
-    known = set(_ids(split[split["split"] != "test"]).to_numpy().ravel()) - {""}
+    test, known = table[table["split"] == "test"], patients_seen(folder)
     by_picture = find_seen(scans, folder / SEEN)[test.index]
     met = test[by_picture | _ids(test).isin(known).any(axis=1)]
     if len(met):

@@ -9,7 +9,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from amdkit.errors import UserError, some_of
-from amdkit.files import DRAFTS, PathLike, atomic_path, read_json, write_json, write_text
+from amdkit.files import (
+    DRAFTS,
+    PathLike,
+    already_exists,
+    atomic_path,
+    read_json,
+    write_json,
+    write_text,
+)
 from amdkit.runs import CONFIG, read_config
 from amdkit.settings import flag
 
@@ -36,10 +44,7 @@ def check_run_folder(folder: Path, resume: bool | PathLike) -> None:
         raise UserError(f"{folder} holds part of a copy of {source}. Add: --resume {source}")
     if folder.is_file() or set(folder.glob("*")) - {folder / LOCK, *folder.glob(DRAFTS)}:
         cure = ", or add --resume to carry on with the run there" if holds_run(folder) else ""
-        raise UserError(
-            f"{folder} already exists, and amdkit never overwrites results. "
-            f"Give --out a new name{cure}."
-        )
+        raise already_exists(folder, cure)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amdkit.backend import load_keras
-from amdkit.models.compression import COMPRESSED, compress_model, load_compressed, round_to_24_bits
+from amdkit.models.compression import COMPRESSED, compress_model, round_to_24_bits
 from amdkit.models.registry import build_model
 
 keras = load_keras()
@@ -48,10 +48,10 @@ def test_the_file_is_smaller_and_predicts_the_same(build, scans, tmp_path):
 
     pixels = scans(32, 50)
     expected = np.asarray(model(pixels))
-    for loaded in (keras.saving.load_model(small), load_compressed(small.rename(tmp_path / "m"))):
-        for old, new in zip(model.get_weights(), loaded.get_weights(), strict=True):
-            np.testing.assert_allclose(new, old, rtol=2**-16)
-            assert new.dtype != "float32" or not (new.view(np.uint32) & 0xFF).any()
-        found = np.asarray(loaded(pixels))
-        np.testing.assert_allclose(found, expected, atol=1e-3)
-        assert (found.argmax(axis=1) == expected.argmax(axis=1)).all()
+    loaded = keras.saving.load_model(small)
+    for old, new in zip(model.get_weights(), loaded.get_weights(), strict=True):
+        np.testing.assert_allclose(new, old, rtol=2**-16)
+        assert new.dtype != "float32" or not (new.view(np.uint32) & 0xFF).any()
+    found = np.asarray(loaded(pixels))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert (found.argmax(axis=1) == expected.argmax(axis=1)).all()
