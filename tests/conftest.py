@@ -15,6 +15,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 TINY_NETWORKS = Path(__file__).with_name("tiny_networks.py")
 BRIGHTNESS = {"dry": 60, "normal": 120, "wet": 180}
+NO_TENSORFLOW = """
+import sys
+class Absent:
+    def find_spec(self, name, *others):
+        if name == "tensorflow":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent())
+"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -99,6 +107,18 @@ def python():
         )
         assert done.returncode == 0, done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def on_jax_alone(python):
+    """Runs a script on JAX, in a new process that cannot import TensorFlow."""
+
+    def run(script, *arguments, **options):
+        return python(
+            "-c", NO_TENSORFLOW + script, *arguments, **options | {"KERAS_BACKEND": "jax"}
+        )
 
     return run
 

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import keras
 import numpy as np
 import pytest
@@ -146,25 +142,20 @@ def test_bad_requests_are_refused(network, pixels):
 
 
 @pytest.mark.slow
-def test_jax_gives_the_same_maps_without_tensorflow(network, pixels, on_tensorflow, tmp_path):
+def test_jax_gives_the_same_maps_without_tensorflow(
+    network, pixels, on_tensorflow, on_jax_alone, tmp_path
+):
     pytest.importorskip("jax")
     model = network("parallel")
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "pixels.npy", pixels)
     script = """
-import sys
-class NoTensorFlow:
-    def find_spec(self, name, *_):
-        if name == "tensorflow":
-            raise ImportError(name)
-sys.meta_path.insert(0, NoTensorFlow())
-import keras, numpy as np
+import sys, keras, numpy as np
 from amdkit.heatmaps.methods import make_explainer
 model = keras.saving.load_model(sys.argv[1] + "/model.keras")
 np.save(sys.argv[1] + "/maps.npy", make_explainer(model)(np.load(sys.argv[1] + "/pixels.npy"))[0])
 """
-    environment = os.environ | {"KERAS_BACKEND": "jax"}
-    subprocess.run([sys.executable, "-c", script, tmp_path], env=environment, check=True)
+    on_jax_alone(script, tmp_path)
     np.testing.assert_allclose(np.load(tmp_path / "maps.npy"), GradCam(model)(pixels)[0], atol=1e-3)
 
 

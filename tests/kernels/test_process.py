@@ -1,5 +1,4 @@
 import platform
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -38,16 +37,9 @@ def test_a_machine_with_a_gpu_is_left_alone(environment, tmp_path):
 
 
 @pytest.mark.slow
-def test_jax_needs_no_tensorflow(monkeypatch):
+def test_jax_needs_no_tensorflow(on_jax_alone):
     pytest.importorskip("jax")
-    monkeypatch.setenv("KERAS_BACKEND", "jax")
     script = """
-import sys
-class NoTensorFlow:
-    def find_spec(self, name, *_):
-        if name == "tensorflow":
-            raise ImportError(name)
-sys.meta_path.insert(0, NoTensorFlow())
 import keras, numpy as np
 from amdkit.kernels import accelerate
 conv = keras.layers.DepthwiseConv2D(2, activation="gelu", depthwise_initializer="ones")
@@ -56,4 +48,4 @@ twin.compile("sgd", "mse")
 twin.train_on_batch(np.ones((1, 3, 3, 2)), np.ones((1, 2, 2, 2)))
 assert conv.bias.numpy().all()
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    on_jax_alone(script)

@@ -1,8 +1,5 @@
 """What every network must do. Registering a network enrols it here."""
 
-import os
-import subprocess
-import sys
 from importlib.util import find_spec
 
 import keras
@@ -93,7 +90,7 @@ def test_the_papers_networks_overfit_a_small_batch(name, scans):
 
 
 @pytest.mark.slow
-def test_saved_networks_open_on_the_other_backend_without_amdkit(scans, tmp_path):
+def test_saved_networks_open_on_the_other_backend_without_amdkit(scans, python, tmp_path):
     other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
     if not find_spec(other):
         pytest.skip(f"needs {other}")
@@ -110,7 +107,6 @@ def test_saved_networks_open_on_the_other_backend_without_amdkit(scans, tmp_path
         "for name in sys.argv[1:]:\n"
         "    np.save(name, keras.saving.load_model(name + '.keras')(np.load('pixels.npy')))"
     )
-    environment = os.environ | {"KERAS_BACKEND": other}
-    subprocess.run([sys.executable, "-c", code, *names], cwd=tmp_path, env=environment, check=True)
+    python("-c", code, *names, cwd=tmp_path, KERAS_BACKEND=other)
     for name in names:
         np.testing.assert_allclose(np.load(tmp_path / f"{name}.npy"), expected[name], atol=1e-4)

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 
 import pytest
@@ -8,13 +7,13 @@ from amdkit.errors import UserError
 from amdkit.models.registry import NETWORKS, build_model, find_network
 
 
-def test_networks_are_looked_up_and_listed_without_keras():
+def test_networks_are_looked_up_and_listed_without_keras(python):
     code = (
         "import sys; sys.modules['keras'] = None\n"
         "from amdkit.models.registry import find_network; find_network('mine:build')\n"
         "from amdkit.cli import main; sys.exit(main(['models', '--json']))"
     )
-    listed = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    listed = json.loads(python("-c", code).stdout)
     counts = {row["name"]: row["parameters"] for row in listed}
     assert list(counts) == list(NETWORKS)
     assert counts["vgg16"] == 14_718_275 and {type(count) for count in counts.values()} == {int}

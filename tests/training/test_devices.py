@@ -3,7 +3,7 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -19,14 +19,6 @@ TWO_LOGICAL_DEVICES = """
 import tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-"""
-NO_TENSORFLOW = """
-import sys
-class Absent:
-    def find_spec(self, name, *others):
-        if name == "tensorflow":
-            raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, Absent())
 """
 EACH_RUN = """
 import json, sys, amdkit, amdkit.training.results
@@ -54,11 +46,13 @@ def assert_agree(run, reference, devices):
 
 
 @pytest.fixture(scope="module")
-def trained_on(python, study, quick, plain, tmp_path_factory):
+def trained_on(python, on_jax_alone, study, quick, plain, tmp_path_factory):
     """With TensorFlow out of reach, the runs on JAX also show that it trains alone."""
-    setups = {
-        "tensorflow": (TWO_LOGICAL_DEVICES, {"KERAS_BACKEND": "tensorflow"}),
-        "jax": (NO_TENSORFLOW, jax_devices(8)),
+    launchers = {
+        "tensorflow": partial(
+            python, "-c", TWO_LOGICAL_DEVICES + EACH_RUN, KERAS_BACKEND="tensorflow"
+        ),
+        "jax": partial(on_jax_alone, EACH_RUN, **jax_devices(8)),
     }
     runs = {
         "one": plain,
@@ -68,8 +62,8 @@ def trained_on(python, study, quick, plain, tmp_path_factory):
 
     @cache
     def train(framework):
-        (setup, variables), folder = setups[framework], tmp_path_factory.mktemp(framework)
-        python("-c", setup + EACH_RUN, study, json.dumps(runs), cwd=folder, **variables)
+        folder = tmp_path_factory.mktemp(framework)
+        launchers[framework](study, json.dumps(runs), cwd=folder)
         return [amdkit.open_run(folder / name) for name in runs]
 
     return train
@@ -129,7 +123,7 @@ except KeyboardInterrupt:
         hosts = {"AMDKIT_COORDINATOR": coordinator, "AMDKIT_HOSTS": "2"}
         hosts |= {"AMDKIT_HOST_INDEX": str(index)} | jax_devices(2)
         runs = json.dumps({"run": plain | {"resume": True, "max_time": "1h"}})
-        return python("-c", NO_TENSORFLOW + stop_once + EACH_RUN, study, runs, cwd=disk, **hosts)
+        return on_jax_alone(stop_once + EACH_RUN, study, runs, cwd=disk, **hosts)
 
     with ThreadPoolExecutor(2) as pool:
         for done in pool.map(host, range(2)):
