@@ -100,7 +100,7 @@ for gradients in [1.0, 2.0], [1.0, np.inf], [4.0, 8.0], [1.0, 1.0], [1.0, 1.0]:
     assert list(map(float, done.stdout.split())) == [0, 0, 0, 0, -7.5, -7.5, -7.5, -7.5, -9.5, -9.5]
 
 
-def test_two_hosts_train_one_model_and_resume_it(python, study, plain, trained_on, tmp_path):
+def test_two_hosts_train_one_model_and_resume_it(on_jax_alone, study, plain, trained_on, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
     stop_once = """
