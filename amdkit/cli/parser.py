@@ -147,6 +147,7 @@ def _export(command: Parser) -> None:
 def _compare(command: Parser) -> None:
     command.add_argument("runs", nargs="+", metavar="RUN", help=f"{RUN}, or any tool's table")
     command.add_argument("--out", required=True, metavar="DIR", help="a new folder for the results")
+    command.add_argument("--positive", metavar="CLASS", help="with two classes, the positive one")
 
 
 def _reproduce(command: Parser) -> None:

@@ -125,6 +125,16 @@ def test_runs_of_other_seeds_compare_and_other_splits_do_not(command, run, study
     assert refused.status == 2 and "patients" in refused.err
 
 
+def test_compare_is_told_whose_score_a_lone_column_is(command, tmp_path):
+    tables = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for table in tables:
+        table.write_text("patient,label,score\n1,wet,0.9\n2,wet,0.4\n3,dry,0.2\n4,dry,0.1\n")
+    assert "--positive" in command("compare", *tables, "--out", tmp_path / "c").err
+    assert command("compare", *tables, "--out", tmp_path / "c", "--positive", "wet").status == 0
+    scores = json.loads((tmp_path / "c/comparison.json").read_text())["patient"]["runs"]["a"]
+    assert (scores["sensitivity"]["value"], scores["specificity"]["value"]) == (0.5, 1)
+
+
 def test_explain_draws_each_scan_at_its_own_aspect_ratio(command, run, tmp_path):
     scan = run.predictions["path"][0]
     done = command("explain", run.folder, scan, "--out", tmp_path / "maps")
