@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from amdkit.data import manifests
 from amdkit.data.names import patient_key
 from amdkit.errors import UserError, some_of
 from amdkit.tables import find_column
@@ -19,10 +20,7 @@ SYNONYMS = {
         *("predicted", "prediction", "predicted label", "predicted class", "y pred", "pred"),
         *("pred label", "pred class", "prediction label", "y hat", "preds", "predictions"),
     ),
-    "patient": (
-        *("patient", "patient id", "subject", "subject id", "participant", "participant id"),
-        *("patient no", "patient number", "pid", "case", "case id", "mrn"),
-    ),
+    "patient": (*manifests.SYNONYMS["patient"], "case", "case id"),
     "path": (
         *("path", "file path", "image path", "img path", "file", "file name", "image"),
         *("image name", "image id", "img", "scan"),

@@ -37,6 +37,7 @@ def test_a_table_survives_its_file(tmp_path, classes):
         "PATIENT,LABEL,P_DRY,P_WET\nx,wet,０.２,0.8\ny,dry,0.75,0.25\n",
         "patient,label,predicted,p_dry,p_wet\nx,wet.,wet,0.2,0.8\ny,dry,dry,0.75,0.25\n",
         "patient,label,dry,wet\nx,wet,20,80\ny,dry,75,25\n",
+        "PTID,label,prob_wet\nx,wet,0.8\ny,dry,0.25\n",
         "patient,label,prob_wet\nx,wet,0.8\ny,dry,0.25\n",
         "patient,label,pred,confidence\nx,wet,wet,0.8\ny,dry,dry,0.75\n",
         f"patient,label,logit_dry,logit_wet\nx,wet,0,{np.log(4)}\ny,dry,{np.log(3)},0\n",
