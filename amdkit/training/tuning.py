@@ -21,7 +21,7 @@ from amdkit.progress import say
 from amdkit.runs import CHECKPOINT
 from amdkit.search.space import Space, describe
 from amdkit.search.study import OutOfTime, Pruned, Trial, Unusable
-from amdkit.training.balancing import balance
+from amdkit.training.balancing import GanOutOfTime, balance
 from amdkit.training.batches import Examples
 from amdkit.training.checkpoint import read_checkpoint
 from amdkit.training.fit import Fit
@@ -116,7 +116,11 @@ class Objective:
             if time.monotonic() > trial.deadline:
                 raise OutOfTime
             if recipe.balance == "bdcgan":  # The same pictures serve every trial.
-                train = balance(train, recipe, self.classes, self.scratch / f"bdcgan-{fold}")
+                pictures = self.scratch / f"bdcgan-{fold}"
+                try:
+                    train = balance(train, recipe, self.classes, pictures, trial.deadline)
+                except GanOutOfTime:
+                    raise OutOfTime from None
             here = folder / str(fold)
             pruning = _Pruning(trial, recipe, [best[recipe.monitor] for best in bests])
             for row in read_checkpoint(here / CHECKPOINT, self.strategy.hosts).history:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 import tomllib
 
 import numpy as np
@@ -100,6 +101,19 @@ def test_a_stopped_trial_carries_on_from_its_last_epoch(tuned, study, fixed, tmp
     resumed = tune(study, tmp_path, space=RATES, trials=1, **fixed)
     assert "Resuming after epoch 1" in capsys.readouterr().err
     assert resumed.trials["val_loss"][0] == pytest.approx(tuned[0].trials["val_loss"][0], rel=1e-4)
+
+
+def test_the_time_limit_also_stops_the_gan(study, fixed, tmp_path, monkeypatch):
+    from amdkit.training import balancing
+
+    def unfinished_gan(train, recipe, folder, deadline):
+        assert deadline <= time.monotonic() + 3600
+        raise balancing.GanOutOfTime
+
+    monkeypatch.setattr(balancing, "_train", unfinished_gan)
+    uneven = {"classes": ["dry=amd", "wet=amd", "normal"], "balance": "bdcgan"}
+    result = tune(study, tmp_path, space=RATES, max_time="1h", **fixed, **uneven)
+    assert list(result.trials["state"]) == ["stopped"]
 
 
 @pytest.mark.parametrize(
