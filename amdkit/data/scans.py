@@ -173,7 +173,8 @@ class _Index:
     def find(self, key: int, frame: int) -> list[int] | None:
         """The records that a manifest row stands for, or None unless all are there."""
         try:
-            meant = _frames_meant(frame, *self._extents[key], self._options)
+            frames, usual_slices = self._extents[key]
+            meant = _frames_meant(frame, frames, usual_slices, self._options)
             return [self.places[key, number] for number in meant]
         except KeyError:
             return None
