@@ -102,6 +102,11 @@ class Run(Results, Described):
         return read_config(self.folder)
 
     @property
+    def finished(self) -> bool:
+        """False while it trains, and where a time limit stopped it."""
+        return bool(self.config.get("training", {}).get("finished"))
+
+    @property
     def is_fusion(self) -> bool:
         return "fusion" in self.config["training"]
 

@@ -17,6 +17,7 @@ from amdkit.hosts import find_hosts
 from amdkit.progress import say
 from amdkit.runs import Run, read_config
 from amdkit.settings import parse_duration, updated
+from amdkit.training.default_model import recipe_for_scans
 from amdkit.training.folder import check_run_folder, check_same_job, claim, copy_run, holds_run
 from amdkit.training.recipe import Recipe, make_recipe
 from amdkit.training.strategy import choose_strategy
@@ -66,8 +67,9 @@ def train(
     from amdkit.training.networks import Network
 
     study = prepare_study(dataset, chosen)
-    first = study.table(next(iter(study.split.folds), None))
-    chosen = chosen.resolved(int((first["split"] == "train").sum()))
+    earlier_model = read_config(earlier)["recipe"]["model"] if earlier else None
+    chosen = recipe_for_scans(recipe, settings, study, earlier_model)
+    chosen = chosen.resolved(len(study.first_training_rows()))
     _rehearse_report(study, chosen)
     job = job_type(chosen)(study, Network(chosen, len(study.classes)), devices)
     if not hosts.agree(f"{chosen} {study.fingerprint()} {max_time}"):
@@ -84,7 +86,7 @@ def train(
             copy_run(earlier, folder, chosen.classifier)
         run = job.run(folder, deadline)
     hosts.share(b"")  # No more fits.
-    if not run.config["training"]["finished"]:
+    if not run.finished:
         say("The time limit stopped training early. Add --resume to carry on.")
     return run
 

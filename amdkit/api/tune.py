@@ -28,6 +28,7 @@ from amdkit.search.storage import JOURNAL, is_url, load_optuna
 from amdkit.search.study import Budget, Outcome, Search, check_same
 from amdkit.settings import flag, parse_duration, updated
 from amdkit.tables import write_table
+from amdkit.training.default_model import recipe_for_scans
 from amdkit.training.recipe import AUGMENTATIONS, Recipe, ReportOptions, make_recipe
 from amdkit.training.strategy import choose_strategy
 from amdkit.training.study import Study, counts, prepare_study, read_training_data
@@ -121,7 +122,9 @@ def tune(
     from amdkit.training.tuning import Objective, search_pairs
 
     study = prepare_study(dataset, start)
-    images = int((study.table()["split"] == "train").sum())
+    earlier_model = read_json(folder / SEARCH)["model"] if (folder / SEARCH).is_file() else None
+    start = replace(recipe_for_scans(recipe, settings, study, earlier_model), folds=1)
+    images = len(study.first_training_rows())
     first = start.resolved(images)
     # Left to their default, the epochs would change with the batch size.
     start = replace(start, epochs=first.epochs)
@@ -254,7 +257,8 @@ class _Results:
         return Tuning(self.folder, table, settings, self.folder / RECIPE, summary)
 
     def _write_recipe(self, best: Outcome) -> None:
-        recipe, usual = asdict(self.start) | best.facts["settings"], asdict(Recipe())
+        recipe = asdict(self.start) | best.facts["settings"]
+        usual = asdict(make_recipe(None, {name: recipe[name] for name in ("model", "backbone")}))
         always = {"model", "split_by", "split_seed", "fractions", *best.facts["settings"]}
         chosen = {n: value for n, value in recipe.items() if n in always or value != usual[n]}
         chosen["tuned_on"] = str(self.folder.resolve())

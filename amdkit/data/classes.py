@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from amdkit.errors import UserError, some_of
@@ -11,6 +12,11 @@ from amdkit.tables import folded
 
 # "none", "no" and "-" are left out: each is a class in some study.
 NO_LABEL = {"", "n/a", "na", "nan", "null", "#n/a", "<na>", "?"}
+
+
+def balancing_weights(labels: np.ndarray, classes: int) -> np.ndarray:
+    counts = np.bincount(labels, minlength=classes)
+    return (len(labels) / (np.count_nonzero(counts) * counts.clip(min=1))).astype("float32")
 
 
 def label_key(label: str) -> str:

@@ -21,6 +21,7 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from amdkit.backend import load_keras
+from amdkit.data.classes import balancing_weights
 from amdkit.errors import UserError
 from amdkit.files import atomic_path
 from amdkit.fusion.dense_training import NORM_EPSILON, NORM_MOMENTUM, Settings, Trainer
@@ -72,11 +73,6 @@ def build_dense(settings: Settings, features: int, classes: int) -> keras.Model:
         x = layers.BatchNormalization(-1, NORM_MOMENTUM, NORM_EPSILON, name=f"norm_{n}")(x)
         x = layers.Dropout(rate, name=f"dropout_{n}")(x)
     return keras.Model(inputs, layers.Dense(classes, name="logits")(x), name="dense")
-
-
-def balancing_weights(labels: np.ndarray, classes: int) -> np.ndarray:
-    counts = np.bincount(labels, minlength=classes)
-    return (len(labels) / (np.count_nonzero(counts) * counts.clip(min=1))).astype("float32")
 
 
 def _score(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from amdkit.heatmaps.features import find_members, to_grid
 from amdkit.heatmaps.graph import Graph, Tensor
 from amdkit.heatmaps.maps import PREDICTED, Explanation, explain_in_batches, merge_maps
 from amdkit.kernels import accelerate
+from amdkit.models.retina_strip import STRIP_ROWS
 
 
 class GradCam:
@@ -26,6 +27,7 @@ class GradCam:
         self._graph = Graph(twin)
         self._members = find_members(self._graph)
         self._also = self._graph.outputs_named(also)[0]
+        self._strip = self._graph.outputs_named(STRIP_ROWS)[:1]  # Members all cut the same one.
         self._compiled = self._backend.compile_function(
             self._coarse_maps,
             twin,
@@ -48,16 +50,16 @@ class GradCam:
         count = len(pixels)
         classes = np.full(count, PREDICTED, np.int32) if classes is None else classes
         padded = np.arange(self.batch_size) % count  # One shape, so one compilation.
-        maps, (probabilities, also) = tree.map_structure(
+        maps, (probabilities, also), strip = tree.map_structure(
             lambda result: np.asarray(result)[:count],
             self._compiled(pixels[padded].astype(np.float32), classes[padded]),
         )
-        return merge_maps(maps, pixels.shape[1:3]), probabilities, also
+        return merge_maps(maps, pixels.shape[1:3], *strip), probabilities, also
 
-    def _coarse_maps(self, pixels: Tensor, classes: Tensor) -> tuple[list[list[Tensor]], Any]:
+    def _coarse_maps(self, pixels: Tensor, classes: Tensor) -> tuple[list, Any, list[Tensor]]:
         graph = self._graph
         cuts = [tensor for member in self._members for tensor in member.features]
-        trunk = graph.run(cuts, {graph.input: ops.cast(pixels, graph.input.dtype)})
+        trunk = graph.run(cuts + self._strip, {graph.input: ops.cast(pixels, graph.input.dtype)})
 
         def head(features: list[Tensor]) -> tuple[Tensor, Any]:
             values = graph.run([graph.output], trunk | dict(zip(cuts, features, strict=True)))
@@ -69,7 +71,8 @@ class GradCam:
 
         gradients, outputs = self._backend.gradient(head, [trunk[cut] for cut in cuts])
         maps = {cut: _weigh(trunk[cut], slope) for cut, slope in zip(cuts, gradients, strict=True)}
-        return [[maps[cut] for cut in member.features] for member in self._members], outputs
+        members = [[maps[cut] for cut in member.features] for member in self._members]
+        return members, outputs, [trunk[rows] for rows in self._strip]
 
 
 def _weigh(features: Tensor, gradient: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from keras import KerasTensor, layers, ops
 from amdkit.heatmaps.features import Member, find_members, from_grid, to_grid
 from amdkit.heatmaps.graph import Graph, Tensor
 from amdkit.heatmaps.maps import PREDICTED, Explanation, explain_in_batches, merge_maps
+from amdkit.models.retina_strip import STRIP_ROWS
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Old SciPy names.
     from tf_keras_vis.gradcam_plus_plus import GradcamPlusPlus
@@ -27,7 +28,8 @@ class KerasVis:
     def __init__(self, model: keras.Model, method: str) -> None:
         self._model = model
         self._method = method
-        graph = Graph(model)
+        graph = self._graph = Graph(model)
+        self._strip = [] if method == "saliency" else graph.outputs_named(STRIP_ROWS)[:1]
         self._views = [
             [_view(graph, member, cut) for cut in self._cuts(graph, member)]
             for member in find_members(graph)
@@ -48,7 +50,9 @@ class KerasVis:
         aim = np.where(classes == PREDICTED, probabilities.argmax(axis=1), classes)
         score = CategoricalScore(aim.tolist())
         maps = [[self._map(view, score, pixels) for view in views] for views in self._views]
-        return merge_maps(maps, pixels.shape[1:3]), probabilities
+        known = self._graph.run(self._strip, {self._graph.input: pixels})
+        strip = (np.asarray(known[rows]) for rows in self._strip)
+        return merge_maps(maps, pixels.shape[1:3], *strip), probabilities
 
     def _map(self, view: keras.Model, score: CategoricalScore, pixels: np.ndarray) -> np.ndarray:
         if self._method == "saliency":

@@ -41,10 +41,26 @@ def explain_in_batches(
     return heatmaps, probabilities
 
 
-def merge_maps(members: Sequence[Sequence[np.ndarray]], size: tuple[int, int]) -> np.ndarray:
-    """Add up each member's branches, then give every member the same weight."""
+def merge_maps(
+    members: Sequence[Sequence[np.ndarray]], size: tuple[int, int], strip: np.ndarray | None = None
+) -> np.ndarray:
+    """Add up each member's branches, then give every member the same weight.
+
+    Where the maps are of a strip, `strip` has the picture's row for each of its pixels.
+    """
+    if strip is not None:
+        return peak_at_one(_put_back(merge_maps(members, strip.shape[1:3]), strip[..., 0], size))
     totals = [np.sum([_enlarge(maps, size) for maps in branches], axis=0) for branches in members]
     return peak_at_one(np.sum([peak_at_one(total) for total in totals], axis=0))
+
+
+def _put_back(maps: np.ndarray, rows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """What lies outside the strip was never seen, and so has no heat."""
+    in_strip = np.arange(size[0])[:, None] - np.rint(rows[:, :1]).astype(int)
+    bordered = np.pad(maps, ((0, 0), (1, 1), (0, 0)))
+    columns = np.take_along_axis(bordered, in_strip.clip(-1, maps.shape[1]) + 1, axis=1)
+    margins = size[1] - maps.shape[2]
+    return np.pad(columns, ((0, 0), (0, 0), (margins // 2, margins - margins // 2)))
 
 
 def peak_at_one(maps: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+from onnx import helper
 
 if TYPE_CHECKING:
     from amdkit.inference.onnx_graph import Graph
@@ -212,6 +213,21 @@ def combine(kind: str, g: Graph, step: Any, *terms: Any) -> str:
     return reduce(partial(g.op, kind), names)
 
 
+def running_sum(g: Graph, step: Any, x: Value) -> str:
+    _refuse(step, when=step.axis is None)
+    return g.op("CumSum", x.name, step.axis)
+
+
+def take_along(g: Graph, step: Any, x: Value, indices: Value) -> str:
+    others = [axis for axis in range(len(x.shape)) if axis != step.axis]
+    _refuse(step, when=any(x.shape[axis] != indices.shape[axis] for axis in others))
+    return g.op("GatherElements", x.name, indices.name, axis=step.axis)
+
+
+def cast(g: Graph, step: Any, x: Value) -> str:
+    return g.op("Cast", x.name, to=helper.np_dtype_to_tensor_dtype(np.dtype(step.dtype)))
+
+
 def index(g: Graph, step: Any, x: Value, key: Any) -> str:
     y = x.name
     for axis, part in reversed(list(enumerate(key if isinstance(key, tuple) else [key]))):
@@ -263,6 +279,15 @@ WRITERS: dict[str, Callable[..., str]] = {
     "Multiply": partial(combine, "Mul"),
     "Divide": partial(combine, "Div"),
     "TrueDivide": partial(combine, "Div"),
+    "Minimum": partial(combine, "Min"),
+    "Maximum": partial(combine, "Max"),
+    "Square": lambda g, step, x: g.op("Mul", x.name, x.name),
+    "Sqrt": lambda g, step, x: g.op("Sqrt", x.name),
+    "Floor": lambda g, step, x: g.op("Floor", x.name),
+    "Clip": lambda g, step, x: g.op("Clip", x.name, float(step.x_min), float(step.x_max)),
+    "Cumsum": running_sum,
+    "TakeAlongAxis": take_along,
+    "Cast": cast,
     "Average": lambda g, layer, xs: g.op("Div", combine("Add", g, layer, xs), float(len(xs))),
     "Concatenate": lambda g, layer, xs: g.op("Concat", *(x.name for x in xs), axis=layer.axis),
     "ZeroPadding2D": pad,

@@ -68,6 +68,12 @@ class BatchNormalization(Elementwise):
         return outputs
 
 
+class LayerNormalization(Elementwise):
+    def call(self, inputs: Tensor) -> Tensor:
+        norm = self.stock
+        return kernels.layer_norm(inputs, _value(norm.gamma), _value(norm.beta), norm.epsilon)
+
+
 class Convolution(Twin):
     """Plain, grouped or depthwise."""
 
@@ -118,6 +124,9 @@ def faster_twin_type(layer: keras.Layer) -> type[Twin] | None:
     if kind is layers.BatchNormalization:
         plain = not layer.synchronized and not getattr(layer, "renorm", False)
         return BatchNormalization if plain and layer.axis in (-1, 3) else None
+    if kind is layers.LayerNormalization and hasattr(kernels, "layer_norm"):
+        plain = layer.center and layer.scale and not layer.rms_scaling
+        return LayerNormalization if plain and layer.axis in (-1, [-1]) else None
     if kind in (layers.Conv2D, layers.DepthwiseConv2D):
         # TensorFlow's depthwise kernels take only equal strides.
         plain = layer.dilation_rate == (1, 1) and layer.strides[0] == layer.strides[1]

@@ -25,12 +25,53 @@ def batch_norm(
     return y, mean, unbiased * (1 - 1 / count)
 
 
+_compiled = partial(tf.function, jit_compile=True, autograph=False)
+_ROWS, _VECTOR = tf.TensorSpec([None, None]), tf.TensorSpec([None])  # One trace serves every layer.
+
+
+def _standardised(x: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
+    centred = x - tf.reduce_mean(x, 1, keepdims=True)
+    scale = tf.math.rsqrt(tf.reduce_mean(centred * centred, 1, keepdims=True) + epsilon)
+    return centred * scale, scale
+
+
+@_compiled(input_signature=[_ROWS, _VECTOR, _VECTOR, tf.TensorSpec([])])
+def _layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: Tensor) -> Tensor:
+    return _standardised(x, epsilon)[0] * gamma + beta
+
+
+@_compiled(input_signature=[_ROWS, _VECTOR, _ROWS, tf.TensorSpec([])])
+def _layer_norm_slopes(x: Tensor, gamma: Tensor, dy: Tensor, epsilon: Tensor) -> list[Tensor]:
+    """The input's gradient, and each row's part of gamma's."""
+    unit, scale = _standardised(x, epsilon)
+    slope = dy * gamma
+    along = tf.reduce_mean(slope * unit, 1, keepdims=True)
+    return [(slope - tf.reduce_mean(slope, 1, keepdims=True) - unit * along) * scale, dy * unit]
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    """Over the last axis, in one compiled call each way, where Keras takes about thirty."""
+
+    def rows(tensor: Tensor) -> Tensor:
+        return tf.stop_gradient(tf.reshape(tensor, (-1, x.shape[-1])))
+
+    @tf.custom_gradient
+    def apply(x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Callable]:
+        def gradients(dy: Tensor) -> tuple[Tensor, ...]:
+            dx, parts = _layer_norm_slopes(rows(x), gamma, rows(dy), epsilon)
+            sums = (tf.raw_ops.BiasAddGrad(out_backprop=part) for part in (parts, rows(dy)))
+            return tf.reshape(dx, tf.shape(x)), *sums
+
+        y = _layer_norm(rows(x), tf.stop_gradient(gamma), tf.stop_gradient(beta), epsilon)
+        return tf.reshape(y, tf.shape(x)), gradients
+
+    return apply(x, gamma, beta)
+
+
 def _one_pass(function: Callable, slope: Callable) -> Callable[[Tensor], Tensor]:
     """An elementwise function that XLA runs in one pass over memory, and its gradient in one."""
-    flat = tf.TensorSpec([None], tf.float32)  # So that one trace serves every layer.
-    compiled = partial(tf.function, jit_compile=True, autograph=False)
-    forward = compiled(function, input_signature=[flat])
-    backward = compiled(lambda x, dy: dy * slope(x), input_signature=[flat, flat])
+    forward = _compiled(function, input_signature=[_VECTOR])
+    backward = _compiled(lambda x, dy: dy * slope(x), input_signature=[_VECTOR, _VECTOR])
 
     @tf.custom_gradient
     def apply(x: Tensor) -> tuple[Tensor, Callable]:

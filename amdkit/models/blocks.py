@@ -73,6 +73,11 @@ def conv_norm(
     return batch_norm(x, norm_name)
 
 
+def layer_norm(x: KerasTensor, name: str) -> KerasTensor:
+    """With timm's epsilon."""
+    return layers.LayerNormalization(epsilon=1e-6, name=name)(x)
+
+
 def batch_norm(x: KerasTensor, name: str) -> KerasTensor:
     """With the epsilon of PyTorch and MATLAB, which is not Keras's."""
     return layers.BatchNormalization(epsilon=1e-5, name=name)(x)

@@ -18,7 +18,7 @@ from amdkit.models.earlier_runs import refuse_trained_file
 if TYPE_CHECKING:
     import keras
 
-FUSION_MODEL = "gradcam-fusion"
+FUSION_MODEL, RETINA_MODEL = "gradcam-fusion", "retina-convnext"
 # Where the paper's 75 frozen layers end, and the same depth in timm's ResNet-50.
 FUSION_FREEZE = {"resnet50v2": "conv3_block4_preact_bn", "resnet50-timm": "layer2_2_out"}
 
@@ -44,6 +44,7 @@ class Network:
     size_step: int = 1  # The image size must be a multiple of this.
     extra: str | None = None  # The optional dependency that it needs.
     freeze: str | None = None  # The layer up to which fine-tuning freezes by default.
+    settings: dict[str, Any] = field(default_factory=dict)  # Where its defaults are its own.
 
 
 def _convmixer(parameters: int, about: str, **parts: bool) -> Network:
@@ -93,6 +94,21 @@ NETWORKS: dict[str, Network] = {
         {"backbone": "resnet50v2"},
         pretrained=True,
         freeze=FUSION_FREEZE["resnet50v2"],
+    ),
+    RETINA_MODEL: Network(
+        "retina_convnext",
+        1_491_243,
+        "The default for B-scans: part of ConvNeXt-Atto, on the levelled retina",
+        pretrained=True,
+        freeze="stages_0_blocks_1_out",
+        settings={
+            "epochs": 20,
+            "batch_size": 16,
+            "learning_rate": 3e-4,
+            "plateau_patience": 0,
+            "label_smoothing": 0.05,
+            "augment": ["flip", "rotate", "shift", "device"],
+        },
     ),
     "resnet18": Network(
         "resnet",

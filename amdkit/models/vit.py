@@ -7,16 +7,12 @@ import numpy as np
 from keras import KerasTensor, layers, ops
 from PIL import Image
 
-from amdkit.models.blocks import centre, classifier, pixel_input
+from amdkit.models.blocks import centre, classifier, layer_norm, pixel_input
 from amdkit.models.pretrained import Tensors, matching, move_tensors, read_checkpoint, source_name
 
 REPOSITORY = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 PREFIX = "vit_"
 PATCH, WIDTH, HEADS, DEPTH = 16, 192, 3, 12
-
-
-def norm(x: KerasTensor, name: str) -> KerasTensor:
-    return layers.LayerNormalization(epsilon=1e-6, name=name)(x)
 
 
 def learned_tokens(ones: KerasTensor, count: int, name: str) -> KerasTensor:
@@ -28,10 +24,10 @@ def learned_tokens(ones: KerasTensor, count: int, name: str) -> KerasTensor:
 
 
 def block(x: KerasTensor, name: str) -> KerasTensor:
-    y = norm(x, f"{name}_norm1")
+    y = layer_norm(x, f"{name}_norm1")
     y = layers.MultiHeadAttention(HEADS, WIDTH // HEADS, name=f"{name}_attn")(y, y)
     x = layers.Add(name=f"{name}_attended")([x, y])
-    y = layers.Dense(4 * WIDTH, name=f"{name}_mlp_fc1")(norm(x, f"{name}_norm2"))
+    y = layers.Dense(4 * WIDTH, name=f"{name}_mlp_fc1")(layer_norm(x, f"{name}_norm2"))
     y = layers.Activation("gelu", name=f"{name}_mlp_gelu")(y)
     y = layers.Dense(WIDTH, name=f"{name}_mlp_fc2")(y)
     return layers.Add(name=f"{name}_out")([x, y])
@@ -48,7 +44,7 @@ def encoder(patches: KerasTensor) -> KerasTensor:
     x = layers.Add(name=f"{PREFIX}placed")([x, positions])
     for index in range(DEPTH):
         x = block(x, f"{PREFIX}blocks_{index}")
-    return norm(x, f"{PREFIX}norm")
+    return layer_norm(x, f"{PREFIX}norm")
 
 
 def build(classes: int, image_size: int) -> keras.Model:

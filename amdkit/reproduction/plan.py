@@ -42,7 +42,7 @@ class Column:
         network = replace(self.recipe, model=model).network
         weights = self.recipe.weights if find_network(network).pretrained else "none"
         recipe = make_recipe(self.recipe, {"model": model, "weights": weights})
-        return recipe.resolved(int((self.tables()[0]["split"] == "train").sum()))
+        return recipe.resolved(len(self.study.first_training_rows()))
 
     def folder_for(self, model: str) -> Path:
         return Path(quote(Path(model).name, safe=""), self.name)

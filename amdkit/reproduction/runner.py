@@ -48,7 +48,7 @@ class Runner:
 
     def is_finished(self, model: str, column: Column) -> bool:
         run = self.run_of(model, column)
-        return bool(run and run.config.get("training", {}).get("finished"))
+        return bool(run and run.finished)
 
     def waiting(self) -> list[tuple[str, Column]]:
         return [

@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import random
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from amdkit.errors import UserError
-from amdkit.files import PathLike
+from amdkit.files import PathLike, read_toml
 
 if TYPE_CHECKING:
     import optuna
@@ -90,10 +89,7 @@ def read_space(source: PathLike | Mapping[str, Any], checked: Callable[[str, Any
         path = Path(source).expanduser()
         if not path.is_file():
             raise UserError(f"There is no file {path}. Give --space a TOML file.")
-        try:
-            source = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise UserError(f"{path} is not a TOML file in UTF-8: {error}") from error
+        source = read_toml(path)
     return {name: _part(name, source[name], checked) for name in sorted(source)}
 
 

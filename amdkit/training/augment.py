@@ -5,11 +5,14 @@ import math
 import numpy as np
 from PIL import Image
 
+from amdkit.data.b_scans import WHITE
 from amdkit.training.recipe import Recipe
 
 MOST_SHIFT = 0.08
-MOST_ZOOM = 1.2
+MOST_ZOOM = (1.2, 1.2)  # Across, and down.
 MOST_GAMMA = 1.4
+# OCT devices differ more than that in their field of view, their depth and their grey scale.
+DEVICE_ZOOM, DEVICE_GAMMA = (1.8, 1.4), 1.8
 MOST_GAIN = 1.25
 BRIGHTNESS = (0.85, 1.35)  # The MRI paper's range.
 
@@ -25,9 +28,8 @@ def _geometry(recipe: Recipe, random: np.random.Generator, side: int) -> np.ndar
         matrix[0, 0] = -1
     if "vertical_flip" in names and random.random() < 0.5:
         matrix[1, 1] = -1
-    if "zoom" in names:
-        # Each axis on its own, since devices differ in aspect ratio.
-        matrix *= [_factor(random, MOST_ZOOM), _factor(random, MOST_ZOOM)]
+    if "zoom" in names or "device" in names:
+        matrix *= [_factor(random, m) for m in (DEVICE_ZOOM if "device" in names else MOST_ZOOM)]
     if "rotate" in names:
         angle = math.radians(random.uniform(-recipe.rotation, recipe.rotation))
         matrix = matrix @ [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
@@ -45,13 +47,21 @@ def augment(pixels: np.ndarray, recipe: Recipe, random: np.random.Generator) -> 
     )
     picture = Image.fromarray(pixels[..., 0] if grey else pixels)
     coefficients = _geometry(recipe, random, len(pixels)).ravel().tolist()
+    device = "device" in recipe.augment
     picture = picture.transform(
-        picture.size, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR
+        picture.size,
+        Image.Transform.AFFINE,
+        coefficients,
+        Image.Resampling.BILINEAR,
+        fillcolor="white" if device else "black",
     )
     levels = np.linspace(0, 1, 256)
-    if "intensity" in recipe.augment:
-        levels = levels ** _factor(random, MOST_GAMMA) * _factor(random, MOST_GAIN)
+    if "intensity" in recipe.augment or device:
+        gamma = _factor(random, DEVICE_GAMMA if device else MOST_GAMMA)
+        levels = levels**gamma * _factor(random, MOST_GAIN)
     if "brightness" in recipe.augment:
         levels *= random.uniform(*BRIGHTNESS)
+    if device:  # An exporter's borders are white however dim the scan is.
+        levels[WHITE:] = 1
     changed = np.rint(255 * levels.clip(0, 1)).astype("uint8").take(np.asarray(picture))
     return np.dstack([changed] * 3) if grey else changed

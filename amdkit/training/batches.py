@@ -1,15 +1,18 @@
 """Training batches of one fixed shape, each a function of the seed and its step alone."""
 
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
+import pandas as pd
 
+from amdkit.cores import cores
+from amdkit.data.classes import balancing_weights
 from amdkit.training.augment import augment
 from amdkit.training.recipe import Recipe
+from amdkit.training.study import Study
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -23,12 +26,13 @@ class Examples:
     labels: np.ndarray
     classes: int
 
+    @classmethod
+    def of(cls, study: Study, rows: pd.DataFrame) -> Self:
+        labels = study.labels(rows)
+        return cls(study.scans.pixels, rows.index.to_numpy(), labels, len(study.classes))
+
     def __len__(self) -> int:
         return len(self.rows)
-
-    def balancing_weights(self) -> np.ndarray:
-        counts = np.bincount(self.labels, minlength=self.classes)
-        return len(self) / (np.count_nonzero(counts) * counts.clip(min=1))
 
 
 class Batches(keras.utils.PyDataset):
@@ -50,9 +54,9 @@ class Batches(keras.utils.PyDataset):
         super().__init__()
         self.examples, self.recipe, self.share = examples, recipe, share
         self.size, self.steps, self.epochs = size, steps, epochs
-        even = np.ones(examples.classes)
-        self.class_weights = examples.balancing_weights() if recipe.class_weights else even
-        self.ahead = min(os.cpu_count() or 1, 16)
+        weights = balancing_weights(examples.labels, examples.classes)
+        self.class_weights = weights if recipe.class_weights else np.ones_like(weights)
+        self.ahead = min(cores(), 16)
         self.pool = ThreadPoolExecutor(self.ahead)
         self.coming: dict[int, Future[Batch]] = {}
         self.orders: dict[int, np.ndarray] = {}
@@ -81,7 +85,7 @@ class Batches(keras.utils.PyDataset):
             image[:] = augment(image, self.recipe, random)
         labels = self.examples.labels[chosen]
         one_hot = np.eye(self.examples.classes, dtype="float32")[labels]
-        return pixels, one_hot, self.class_weights[labels].astype("float32")
+        return pixels, one_hot, self.class_weights[labels]
 
     def close(self) -> None:
         self.pool.shutdown(cancel_futures=True)

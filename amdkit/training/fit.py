@@ -13,6 +13,7 @@ import numpy as np
 from amdkit.errors import UserError
 from amdkit.inference.scoring import score
 from amdkit.kernels import accelerate
+from amdkit.models.flatten import leaves
 from amdkit.models.training_only import for_prediction
 from amdkit.progress import say
 from amdkit.runs import CHECKPOINT
@@ -27,9 +28,10 @@ from amdkit.training.callbacks import (
 )
 from amdkit.training.checkpoint import Checkpoint, read_checkpoint
 from amdkit.training.memory import BatchPlan, images_that_fit, plan_batches
-from amdkit.training.networks import Network, all_layers
+from amdkit.training.networks import Network
 from amdkit.training.recipe import Recipe
 from amdkit.training.strategy import Strategy
+from amdkit.words import count
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def _compile(
     model: keras.Model, recipe: Recipe, plan: BatchPlan, steps: int, strategy: Strategy
 ) -> keras.Model:
     """A model from pixels to logits that trains `model`'s own variables, with faster layers."""
-    for layer in all_layers(model):
+    for layer in leaves(model):
         if isinstance(layer, keras.layers.BatchNormalization):
             # Keras's 0.99 remembers hundreds of steps. One epoch must wash out what came before.
             layer.momentum = min(0.9, 0.001 ** (1 / steps))
@@ -164,7 +166,7 @@ class Fit:
         if plan.parts > 1:
             say(
                 f"A batch of {recipe.batch_size} does not fit in memory, so gradients are "
-                f"accumulated over {plan.parts} steps of {plan.size} images."
+                f"accumulated over {plan.parts} steps of {count(plan.size, 'image')}."
             )
         if epochs.start:
             say(f"Resuming after epoch {epochs.start}.")

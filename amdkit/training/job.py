@@ -39,6 +39,7 @@ from amdkit.training.recipe import Recipe
 from amdkit.training.results import write_results
 from amdkit.training.strategy import Strategy
 from amdkit.training.study import PARTS, Study
+from amdkit.words import count
 
 SECONDS_TO_REPORT = 20
 # Long jobs have large test sets and models, and finish on one device what trained on many.
@@ -51,7 +52,7 @@ def part_way_to(deadline: float, share: float) -> float:
 
 
 def is_finished(folder: Path) -> bool:
-    return holds_run(folder) and Run(folder).config.get("training", {}).get("finished", False)
+    return holds_run(folder) and Run(folder).finished
 
 
 @dataclass(frozen=True)
@@ -133,14 +134,10 @@ class Job:
         train, validation = (first.index[first["split"] == part].to_numpy() for part in PARTS[:2])
         fit_familiarity(study.scans.pixels, train, validation).save(folder / runs.FAMILIARITY)
 
-    def _examples(self, rows: pd.DataFrame) -> Examples:
-        study = self.study
-        labels = study.labels(rows)
-        return Examples(study.scans.pixels, rows.index.to_numpy(), labels, len(study.classes))
-
     def _fit(self, folder: Path, fold: str | None, deadline: float) -> Fitted:
         table = self.study.table(fold)
-        train, validation, test = (self._examples(table[table["split"] == part]) for part in PARTS)
+        parts = (table[table["split"] == part] for part in PARTS)
+        train, validation, test = (Examples.of(self.study, rows) for rows in parts)
         fit = Fit(self.network, train, validation, self.strategy, folder, deadline, len(test))
         if self.recipe.balance == "none":
             return fit.run()
@@ -279,8 +276,8 @@ def _save(model: keras.Model, folder: Path) -> None:
 def _describe_parts(splits: dict[str, dict[str, int]]) -> str:
     titles = {"train": "Training", "val": "validation", "test": "test"}
     return "; ".join(
-        f"{titles[part]}: {n['images']:,} images"
-        + (f" of {n['patients']:,} patients" if n["patients"] else "")
+        f"{titles[part]}: {count(n['images'], 'image')}"
+        + (f" of {count(n['patients'], 'patient')}" if n["patients"] else "")
         for part, n in splits.items()
     )
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from amdkit.errors import UserError, some_of
+from amdkit.models.flatten import leaves
 from amdkit.models.registry import NETWORKS, build_model, load_weights
 from amdkit.models.training_only import require_steady
 from amdkit.training.recipe import Recipe
@@ -46,7 +47,7 @@ class Network:
         last = self.recipe.freeze or "none"
         if last == "none":
             return
-        layers = all_layers(model)
+        layers = list(leaves(model))
         names = [layer.name for layer in layers]
         if last not in names and not last.isdecimal():
             raise UserError(
@@ -56,15 +57,6 @@ class Network:
         for layer in layers[: names.index(last) + 1 if last in names else int(last)]:
             if layer.name != "logits":
                 layer.trainable = False
-
-
-def all_layers(model: keras.Model) -> list[keras.Layer]:
-    """The layers in order, those of nested models included."""
-    return [
-        inner
-        for layer in model.layers
-        for inner in (all_layers(layer) if isinstance(layer, keras.Model) else [layer])
-    ]
 
 
 def apply_temperature(model: keras.Model, temperature: float) -> None:

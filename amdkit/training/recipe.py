@@ -1,7 +1,6 @@
 """The recipe: one frozen description of a training job. Importing this loads nothing heavy."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -9,13 +8,13 @@ from typing import Any
 
 from amdkit.data.options import DataOptions
 from amdkit.errors import UserError
-from amdkit.files import PathLike
-from amdkit.models.registry import FUSION_MODEL, check_image_size, find_network
+from amdkit.files import PathLike, read_toml
+from amdkit.models.registry import FUSION_MODEL, RETINA_MODEL, check_image_size, find_network
 from amdkit.settings import flag, parse_duration, setting, updated
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 AUGMENTATIONS = ("flip", "rotate", "shift", "zoom", "intensity")
-ALL_AUGMENTATIONS = (*AUGMENTATIONS, "vertical_flip", "brightness")
+ALL_AUGMENTATIONS = (*AUGMENTATIONS, "vertical_flip", "brightness", "device")
 FUSION_STAGES = ("backbone", "svm", "xgboost", "adaboost", "forest", "dense")
 SEEDS = (0, 2**31 - 1)
 FEWEST_STEPS = 160
@@ -72,7 +71,12 @@ class FusionOptions:
 class Recipe(FusionOptions, ReportOptions, SplitOptions, DataOptions):
     """Settings left as None depend on the model or the data: see `resolved`."""
 
-    model: str = setting("resnet18", "a name from `amdkit models`, or module:function", "NAME")
+    model: str = setting(
+        "resnet18",
+        f"a name from `amdkit models`, or module:function. B-scans get {RETINA_MODEL}, "
+        "which has defaults of its own; this is for other images",
+        "NAME",
+    )
     weights: str | None = setting(
         None, "where to start (default: imagenet, if the model has it)", "none|imagenet|PATH"
     )
@@ -167,22 +171,29 @@ def read_recipe_file(source: PathLike) -> dict[str, Any]:
             f"There is no recipe or file named '{source}'. "
             f"Give a TOML file, or one of: {', '.join(recipe_names())}."
         )
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise UserError(f"{path} is not a TOML file in UTF-8: {error}") from error
+    return read_toml(path)
+
+
+def recipe_tables(source: PathLike | None) -> list[dict[str, Any]]:
+    """A recipe's settings, weakest first. [paper] and [ours] say whose choice each is."""
+    tables = {} if source is None else read_recipe_file(source)
+    tables.pop("reproduce", None)
+    return [tables.pop("paper", {}), tables.pop("ours", {}), tables]
 
 
 def make_recipe(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> Recipe:
-    """The defaults, then a recipe's settings, then `settings`."""
-    recipe = source if isinstance(source, Recipe) else Recipe()
-    if source is not None and not isinstance(source, Recipe):
-        tables = read_recipe_file(source)
-        tables.pop("reproduce", None)
-        # [paper] and [ours] say whose choice a setting is.
-        for values in (tables.pop("paper", {}), tables.pop("ours", {}), tables):
-            recipe = updated(recipe, values, f" in the recipe {source}")
-    recipe = updated(recipe, settings)
+    """The defaults, then the network's own, then a recipe's settings, then `settings`."""
+    if isinstance(source, Recipe):
+        recipe = updated(source, settings)
+    else:
+        tables = recipe_tables(source)
+
+        def on_top_of(base: Recipe) -> Recipe:
+            for values in tables:
+                base = updated(base, values, f" in the recipe {source}")
+            return updated(base, settings)
+
+        recipe = on_top_of(updated(Recipe(), find_network(on_top_of(Recipe()).network).settings))
     check_image_size(recipe.network, recipe.image_size)
     parse_duration(recipe.search_time, "--search-time")
     for field in () if recipe.is_fusion else fields(FusionOptions):

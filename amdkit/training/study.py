@@ -38,6 +38,11 @@ class Study:
             table["synthetic"] = "yes"
         return table[table["split"] != ""]
 
+    def first_training_rows(self) -> np.ndarray:
+        """Those of the only model, or of the first fold's."""
+        table = self.table(next(iter(self.split.folds), None))
+        return table.index[table["split"] == "train"].to_numpy()
+
     def left_out(self) -> pd.DataFrame:
         return self.split.table[self.split.table["split"] == ""]
 

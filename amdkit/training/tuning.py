@@ -13,7 +13,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 
 from amdkit.data.splits import make_split
 from amdkit.errors import UserError
@@ -42,12 +41,7 @@ def search_pairs(study: Study, folds: int, seed: int) -> list[Pair]:
         unmarked = table.assign(split="", fold="").reset_index(drop=True)
         inner = make_split(unmarked, np.empty(0), split_by=study.split_by, folds=folds, seed=seed)
         held = [(inner.table["fold"] == name).to_numpy() for name in inner.folds]
-
-    def examples(rows: pd.DataFrame) -> Examples:
-        labels = study.labels(rows)
-        return Examples(study.scans.pixels, rows.index.to_numpy(), labels, len(study.classes))
-
-    return [(examples(table[~rows]), examples(table[rows])) for rows in held]
+    return [(Examples.of(study, table[~rows]), Examples.of(study, table[rows])) for rows in held]
 
 
 class _Pruning(keras.callbacks.Callback):

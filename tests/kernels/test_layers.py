@@ -85,6 +85,12 @@ def test_batch_norm(assert_twin_matches, size, channels, batch, center, scale):
     assert_twin_matches(model_of(layer, size, channels), batch)
 
 
+@pytest.mark.parametrize("shape", [(7,), (3, 5), (4, 3, 40)])
+def test_layer_norm(assert_twin_matches, shape):
+    inputs = keras.Input(shape)
+    assert_twin_matches(keras.Model(inputs, layers.LayerNormalization(epsilon=0.1)(inputs)))
+
+
 @pytest.mark.parametrize(("training", "trainable"), [(False, True), (True, False)])
 def test_batch_norm_on_moving_statistics(assert_twin_matches, training, trainable):
     layer = layers.BatchNormalization(trainable=trainable)

@@ -8,7 +8,7 @@ import pytest
 
 from amdkit.heatmaps.gradcam import GradCam
 from amdkit.kernels import accelerate
-from amdkit.models.registry import NETWORKS, build_model
+from amdkit.models.registry import NETWORKS, RETINA_MODEL, build_model
 
 PAPERS = ("amd-convmixer", "turkernext", "self-attentionnext", "rvm-gsm")
 QUICK = ("amd-convmixer-no-cm",)
@@ -72,7 +72,9 @@ def test_builds_alike_each_time_and_under_mixed_precision(name, outline):
     plain, mixed = outline(name), outline(name, "mixed_bfloat16")
     assert [layer.name for layer in mixed.layers] == [layer.name for layer in plain.layers]
     assert [w.shape for w in mixed.weights] == [w.shape for w in plain.weights]
-    assert {layer.compute_dtype for layer in mixed.layers[1:-2]} == {"bfloat16"}
+    start = mixed.layers.index(mixed.get_layer("stem_0")) if name == RETINA_MODEL else 1
+    assert {layer.compute_dtype for layer in mixed.layers[1:start]} <= {"float32"}
+    assert {layer.compute_dtype for layer in mixed.layers[start:-2]} == {"bfloat16"}
     assert mixed.get_layer("logits").output.dtype == mixed.output.dtype == "float32"
 
 
@@ -94,7 +96,15 @@ def test_saved_networks_open_on_the_other_backend_without_amdkit(scans, python, 
     other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
     if not find_spec(other):
         pytest.skip(f"needs {other}")
-    names = [*PAPERS, "vit", "shufflenet", "vgg16", "efficientnetb0", "convnexttiny"]
+    names = [
+        *PAPERS,
+        "vit",
+        "shufflenet",
+        "vgg16",
+        "efficientnetb0",
+        "convnexttiny",
+        "retina-convnext",
+    ]
     pixels = scans(32)
     np.save(tmp_path / "pixels.npy", pixels)
     expected = {}

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 
 from amdkit.errors import UserError
 from amdkit.models import applications, regnet, vit
+from amdkit.models.blocks import IMAGENET_MEAN, IMAGENET_STD
 from amdkit.models.pretrained import CHECKPOINT, download_checkpoint
 from amdkit.models.registry import NETWORKS, build_model, load_weights
 
@@ -196,6 +197,16 @@ def test_imagenet_features_match_timm(name, checkpoint, size, scans, output_of, 
     model = build_model(name, 3, size)
     assert load_weights(name, model, "imagenet") == f"timm/{checkpoint}"
     assert_same_features(output_of(model, "pool", scans(size)), expected)
+
+
+@slow
+def test_retina_convnext_matches_timms_first_three_stages(scans, output_of, timm_features):
+    model = build_model("retina-convnext", 3, 224)
+    assert load_weights("retina-convnext", model, "imagenet") == "timm/convnext_atto.d2_in1k"
+    strips = np.asarray(keras.Model(model.input, model.get_layer("stem_0").input)(scans(224)))
+    as_pixels = 255 * (strips * np.float32(IMAGENET_STD) + np.float32(IMAGENET_MEAN))
+    expected = timm_features("convnext_atto.d2_in1k", as_pixels)
+    assert_same_features(output_of(model, "strongest", scans(224)), expected)
 
 
 @slow

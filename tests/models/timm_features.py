@@ -26,5 +26,8 @@ with torch.no_grad():
                 module.momentum = 1
         model.train()(batch)
         save_for_hf(model, checkpoint[0], safe_serialization=True)
-    features = model.eval().forward_head(model.forward_features(batch), pre_logits=True)
+    if name.startswith("convnext"):  # What retina-convnext keeps of it.
+        features = model.eval().stages[:3](model.stem(batch)).amax((2, 3))
+    else:
+        features = model.eval().forward_head(model.forward_features(batch), pre_logits=True)
 np.save(Path(folder, "features.npy"), features.numpy())

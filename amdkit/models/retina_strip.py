@@ -1,0 +1,63 @@
+"""Cutting the retina out of a B-scan as a level strip, in stock operations.
+
+Every step is in float32, since mixed precision would round positions to whole pixels.
+"""
+
+import numpy as np
+from keras import KerasTensor, layers, ops
+
+from amdkit.data.b_scans import STRIP_HEIGHT, STRIP_WIDTH, WHITE
+
+SMOOTHING_SHARE = 1 / 8  # Of the width. Wider than a druse, so that levelling leaves its bump.
+SHARE_ABOVE = 0.53  # Of the strip, above the centre line.
+LEAST_DEVIATION = 2.55  # Grey levels, so that a blank strip stays blank.
+STRIP_ROWS = "strip_rows"  # The layer by which heatmaps find their way back to the scan.
+
+
+def _without_borders(grey: KerasTensor) -> KerasTensor:
+    """Black out the white that reaches the top or bottom edge, and two rows beyond it."""
+    inside = ops.clip(WHITE - grey, 0, 1)
+    above = ops.cumsum(inside, axis=1)
+    below = ops.sum(inside, axis=1, keepdims=True) - above + inside
+    return grey * ops.clip(ops.minimum(above, below) - 2, 0, 1)
+
+
+def _centre_line(grey: KerasTensor) -> KerasTensor:
+    """The row about which each column's brightness lies, smoothed from side to side."""
+    _, height, width, _ = grey.shape
+    brighter = ops.maximum(grey - ops.mean(grey, axis=(1, 2), keepdims=True), 0)
+    weights = ops.square(brighter) + 0.05  # An empty column has its centre in the middle.
+    window = (1, 2 * round(SMOOTHING_SHARE * width / 2) + 1)
+
+    def smoothed(x: KerasTensor, name: str) -> KerasTensor:
+        x = ops.sum(x, axis=1, keepdims=True)
+        for turn in (1, 2):
+            x = layers.AveragePooling2D(window, 1, "same", dtype="float32", name=f"{name}{turn}")(x)
+        return x
+
+    return smoothed(weights * _column(height), "row_sums") / smoothed(weights, "column_weights")
+
+
+def _column(height: int) -> np.ndarray:
+    return np.arange(height, dtype="float32").reshape(1, -1, 1, 1)
+
+
+def retina_strip(pixels: KerasTensor, step: int) -> KerasTensor:
+    """One grey channel with a mean of 0 and a deviation of 1. Its sides are multiples of `step`."""
+    side = pixels.shape[1]
+    height, width = (step * round(share * side / step) for share in (STRIP_HEIGHT, STRIP_WIDTH))
+    margins = (0, 0), ((side - width) // 2, (side - width + 1) // 2)
+    grey = _without_borders(ops.mean(pixels, axis=-1, keepdims=True))
+    centre = layers.Cropping2D(margins, dtype="float32", name="middle_line")(_centre_line(grey))
+    grey = layers.Cropping2D(margins, dtype="float32", name="middle")(grey)
+    rows = centre + (_column(height) - SHARE_ABOVE * height)
+    rows = layers.Identity(dtype="float32", name=STRIP_ROWS)(rows)
+    upper = ops.floor(rows)
+    first, second = (
+        ops.take_along_axis(grey, ops.cast(ops.clip(row, 0, side - 1), "int32"), axis=1)
+        for row in (upper, upper + 1)
+    )
+    strip = first + (second - first) * (rows - upper)
+    strip -= ops.mean(strip, axis=(1, 2), keepdims=True)
+    deviation = ops.sqrt(ops.mean(ops.square(strip), axis=(1, 2), keepdims=True))
+    return strip / (deviation + LEAST_DEVIATION)

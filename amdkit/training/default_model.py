@@ -1,0 +1,40 @@
+"""Choosing the network, where the user has not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amdkit.data.b_scans import STRIP_WIDTH, are_b_scans
+from amdkit.files import PathLike
+from amdkit.models.registry import RETINA_MODEL
+from amdkit.progress import say
+from amdkit.training.recipe import Recipe, make_recipe, recipe_tables
+from amdkit.training.study import Study
+
+
+def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> bool:
+    """A file of weights or a layer's name belongs to one network, so those settle it too."""
+    if isinstance(source, Recipe):
+        return False
+    given = {
+        name: value
+        for table in (*recipe_tables(source), settings)
+        for name, value in table.items()
+        if value is not None
+    }
+    return not given.keys() & {"model", "freeze"} and given.get("weights", "imagenet") == "imagenet"
+
+
+def recipe_for_scans(
+    source: PathLike | Recipe | None, settings: Mapping[str, Any], study: Study, earlier: str | None
+) -> Recipe:
+    """The recipe, on the network that suits the training images, or on a resumed job's own."""
+    if leaves_model_open(source, settings):
+        if earlier is None and are_b_scans(study.scans.pixels, study.first_training_rows()):
+            say(
+                f"These look like B-scans, so {RETINA_MODEL} reads the retina in the middle "
+                f"{STRIP_WIDTH:.0%} of each. --model {Recipe.model} reads whole pictures."
+            )
+            earlier = RETINA_MODEL
+        if earlier == RETINA_MODEL:
+            settings = {**settings, "model": RETINA_MODEL}
+    return make_recipe(source, settings)

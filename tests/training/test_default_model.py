@@ -1,0 +1,60 @@
+import pytest
+
+import amdkit
+from amdkit.data.demo import write_demo
+from amdkit.training.default_model import recipe_for_scans
+from amdkit.training.recipe import Recipe, make_recipe
+from amdkit.training.study import prepare_study, read_training_data
+
+SMALL = {"image_size": 48, "folds": 1}
+
+
+def prepared(data):
+    return prepare_study(read_training_data(data, Recipe(**SMALL)), Recipe(**SMALL))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_demo(tmp_path_factory.mktemp("demo"), patients=18, scans=1)
+
+
+@pytest.fixture(scope="module")
+def b_scans(folder):
+    return prepared(folder)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "earlier", "model"),
+    [
+        (None, {}, None, "retina-convnext"),
+        ("quick", {"model": None, "weights": "imagenet"}, None, "retina-convnext"),
+        (None, {"model": "resnet18"}, None, "resnet18"),
+        (None, {"weights": "weights/resnet18.a1_in1k"}, None, "resnet18"),
+        (None, {"weights": "none"}, None, "resnet18"),
+        (None, {"freeze": "layer2_1_out"}, None, "resnet18"),
+        ("turkernext", {}, None, "turkernext"),
+        (Recipe(), {}, None, "resnet18"),
+        ("quick", {}, "resnet18", "resnet18"),
+    ],
+)
+def test_b_scans_get_their_network_unless_one_is_settled(b_scans, source, settings, earlier, model):
+    assert recipe_for_scans(source, settings, b_scans, earlier).model == model
+
+
+def test_other_pictures_get_no_step_that_is_meant_for_b_scans(study):
+    assert recipe_for_scans(None, {}, prepared(study), None) == Recipe()
+
+
+def test_a_networks_own_defaults_yield_to_a_recipe_and_to_flags():
+    recipe = make_recipe("quick", {"model": "retina-convnext", "batch_size": 32})
+    usual = make_recipe(None, {"model": "retina-convnext"})
+    assert (recipe.batch_size, usual.batch_size) == (32, 16)
+    assert recipe.epochs < usual.epochs and recipe.learning_rate == usual.learning_rate < 1e-3
+
+
+def test_a_run_of_it_predicts_alike_with_keras_and_its_fast_copy(folder, tmp_path):
+    settings = SMALL | {"model": "retina-convnext", "weights": "none", "epochs": 1}
+    run = amdkit.train(folder, tmp_path / "run", **settings)
+    assert (run.folder / "fast.onnx").exists()
+    fast = run.predict(folder).set_index("path").loc[run.predictions["path"]]
+    assert fast["p_wet"].tolist() == pytest.approx(run.predictions["p_wet"].tolist(), abs=5e-5)
