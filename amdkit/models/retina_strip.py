@@ -10,6 +10,7 @@ from amdkit.data.b_scans import STRIP_HEIGHT, STRIP_WIDTH, WHITE
 
 SMOOTHING_SHARE = 1 / 8  # Of the width. Wider than a druse, so that levelling leaves its bump.
 SHARE_ABOVE = 0.53  # Of the strip, above the centre line.
+LEAST_MASS = 10.0  # So that an empty column has its centre in the middle.
 LEAST_DEVIATION = 2.55  # Grey levels, so that a blank strip stays blank.
 STRIP_ROWS = "strip_rows"  # The layer by which heatmaps find their way back to the scan.
 
@@ -25,8 +26,7 @@ def _without_borders(grey: KerasTensor) -> KerasTensor:
 def _centre_line(grey: KerasTensor) -> KerasTensor:
     """The row about which each column's brightness lies, smoothed from side to side."""
     _, height, width, _ = grey.shape
-    brighter = ops.maximum(grey - ops.mean(grey, axis=(1, 2), keepdims=True), 0)
-    weights = ops.square(brighter) + 0.05  # An empty column has its centre in the middle.
+    weights = ops.square(ops.maximum(grey - ops.mean(grey, axis=(1, 2), keepdims=True), 0))
     window = (1, 2 * round(SMOOTHING_SHARE * width / 2) + 1)
 
     def smoothed(x: KerasTensor, name: str) -> KerasTensor:
@@ -35,7 +35,10 @@ def _centre_line(grey: KerasTensor) -> KerasTensor:
             x = layers.AveragePooling2D(window, 1, "same", dtype="float32", name=f"{name}{turn}")(x)
         return x
 
-    return smoothed(weights * _column(height), "row_sums") / smoothed(weights, "column_weights")
+    # Counting from the middle keeps sums small, so that every runtime rounds them nearly alike.
+    middle = (height - 1) / 2
+    moments = smoothed(weights * (_column(height) - middle), "moments")
+    return middle + moments / (smoothed(weights, "masses") + LEAST_MASS)
 
 
 def _column(height: int) -> np.ndarray:

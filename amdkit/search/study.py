@@ -97,9 +97,9 @@ def check_same(stored: Mapping[str, Any], job: Mapping[str, Any], where: object)
     changed = [
         f"the {name} differs"
         if name in ("data", "space")
-        else f"{name} was {stored.get(name)} and is now {value}"
+        else f"{name} was {stored[name]} and is now {value}"
         for name, value in json.loads(json.dumps(job)).items()
-        if stored.get(name) != value
+        if stored.get(name, value) != value  # An earlier release had fewer settings.
     ]
     if changed:
         raise UserError(

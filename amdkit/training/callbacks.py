@@ -109,12 +109,17 @@ class BestModel:
 class AtomicCheckpoint(keras.callbacks.ModelCheckpoint):
     """Keras decides when to save, and BestModel how. The starting threshold keeps NaN out."""
 
-    def __init__(self, best_model: BestModel, monitor: str) -> None:
-        mode, worst = ("min", math.inf) if monitor == "val_loss" else ("max", -math.inf)
+    def __init__(self, best_model: BestModel, recipe: Recipe) -> None:
+        mode, worst = ("min", math.inf) if recipe.monitor == "val_loss" else ("max", -math.inf)
         super().__init__(
-            MODEL, monitor, save_best_only=True, mode=mode, initial_value_threshold=worst
+            MODEL, recipe.monitor, save_best_only=True, mode=mode, initial_value_threshold=worst
         )
-        self.best_model = best_model
+        self.best_model, self.worst, self.afresh_at = best_model, worst, recipe.unsettled_epochs
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_begin(epoch, logs)
+        if epoch == self.afresh_at:
+            self.best = self.worst
 
     @property
     def model(self) -> BestModel:

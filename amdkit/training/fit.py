@@ -94,7 +94,7 @@ def _compile(
 
 
 def _stock_callbacks(recipe: Recipe, best_model: BestModel) -> list[keras.callbacks.Callback]:
-    callbacks = [AtomicCheckpoint(best_model, recipe.monitor)]
+    callbacks = [AtomicCheckpoint(best_model, recipe)]
     if recipe.plateau_patience:
         plateau = keras.callbacks.ReduceLROnPlateau(
             factor=recipe.plateau_factor,
@@ -103,7 +103,10 @@ def _stock_callbacks(recipe: Recipe, best_model: BestModel) -> list[keras.callba
         )
         callbacks.append(plateau)
     if recipe.patience:
-        callbacks.append(keras.callbacks.EarlyStopping(recipe.monitor, patience=recipe.patience))
+        stopping = keras.callbacks.EarlyStopping(
+            recipe.monitor, patience=recipe.patience, start_from_epoch=recipe.unsettled_epochs
+        )
+        callbacks.append(stopping)
     return callbacks
 
 

@@ -103,6 +103,9 @@ class Recipe(FusionOptions, ReportOptions, SplitOptions, DataOptions):
     monitor: str = setting(
         "val_loss", "what picks the best epoch", choices=("val_loss", "val_accuracy")
     )
+    settle: float = setting(
+        0.0, "the share of the epochs after which the best is sought afresh", "X", within=(0, 0.99)
+    )
     label_smoothing: float = setting(0.0, "label smoothing", "X", within=(0, 0.9))
     class_weights: bool = setting(True, "weigh classes by their rarity")
     augment: tuple[str, ...] = setting(
@@ -136,6 +139,11 @@ class Recipe(FusionOptions, ReportOptions, SplitOptions, DataOptions):
     def network(self) -> str:
         """The registry's name for what `fit` trains."""
         return f"{self.model}+{self.backbone}" if self.is_fusion else self.model
+
+    @property
+    def unsettled_epochs(self) -> int:
+        """While the rate is high, a good validation score is mostly luck."""
+        return int(self.settle * (self.epochs or 0))
 
     def start(self) -> str:
         return self.weights or ("imagenet" if find_network(self.network).pretrained else "none")
