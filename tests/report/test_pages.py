@@ -15,12 +15,14 @@ import amdkit
 from amdkit.cli import main
 from amdkit.evaluation.metrics import compute_metrics
 from amdkit.evaluation.predictions import confident_mistakes, make_predictions
+from amdkit.models.registry import RETINA_MODEL
 from amdkit.report.audit_page import write_audit_page
 from amdkit.report.exports import latex_table
 from amdkit.report.figures import Gallery
-from amdkit.report.narrative import methods
+from amdkit.report.narrative import methods, what_it_does_not_show
 from amdkit.report.page import Mistake, write_report
 from amdkit.tables import read_table, write_table
+from amdkit.training import augment
 
 ODD = ["<script>alert(1)</script>", r"$\frac{a$ | 50%", "=1+1", "_湿性 *b*"]
 SECRETS = ("MRN4471", "Smith", "/home/ann")
@@ -206,6 +208,26 @@ def test_the_methods_say_what_ran():
     assert "averages their probabilities" in methods(found, config | {"external": {"name": "x"}})
     assert "random weights" in methods(found, config | {"training": {}})
     assert "does not record how the model was trained" in methods(found, {})
+
+
+def test_the_report_says_what_the_b_scan_default_does_and_cannot_see():
+    found = compute_metrics(predictions().assign(fold=""))
+    recipe = {"model": RETINA_MODEL, "augment": ["flip", "device"], "epochs": 20, "settle": 0.75}
+    config = {"recipe": recipe, "training": {"epochs_run": 20, "best_epoch": 17}}
+    text = methods(found, config)
+    for fact in (
+        "read only a strip",
+        "{} across and {} down".format(*augment.DEVICE_ZOOM),
+        f"gamma by up to {augment.DEVICE_GAMMA} and its gain by up to {augment.MOST_GAIN}",
+        "loss after the first 15 was kept (epoch 17)",
+    ):
+        assert fact in text
+    assert "blind to anything outside a strip" in what_it_does_not_show(found, config, {})
+    stopped = {"recipe": recipe, "training": {"epochs_run": 9, "best_epoch": 7}}
+    assert "loss was kept (epoch 7)" in methods(found, stopped)
+    other = config | {"recipe": {"model": "resnet18", "augment": ["flip"]}}
+    text = methods(found, other) + what_it_does_not_show(found, other, {})
+    assert "strip" not in text and "device" not in text
 
 
 def test_the_methods_explain_slices_joined_ids_and_tuning(tmp_path, no_drawing):
