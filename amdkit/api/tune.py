@@ -123,7 +123,8 @@ def tune(
 
     study = prepare_study(dataset, start)
     earlier_model = read_json(folder / SEARCH)["model"] if (folder / SEARCH).is_file() else None
-    start = replace(recipe_for_scans(recipe, settings, study, earlier_model), folds=1)
+    if not (own_space or {}).keys() & {"model", "weights", "freeze"}:  # These are of one network.
+        start = replace(recipe_for_scans(recipe, settings, study, earlier_model), folds=1)
     images = len(study.first_training_rows())
     first = start.resolved(images)
     # Left to their default, the epochs would change with the batch size.

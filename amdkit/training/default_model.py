@@ -1,9 +1,12 @@
 """Choosing the network, where the user has not."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from amdkit.data.b_scans import STRIP_WIDTH, are_b_scans
+from amdkit.errors import UserError
 from amdkit.files import PathLike
 from amdkit.models.registry import RETINA_MODEL
 from amdkit.progress import say
@@ -11,8 +14,21 @@ from amdkit.training.recipe import Recipe, make_recipe, recipe_tables
 from amdkit.training.study import Study
 
 
+def _suit_the_retina_model(weights: str) -> bool:
+    """Offline, its own checkpoint stands in for the download."""
+    if weights in ("imagenet", "none"):
+        return weights == "imagenet"
+    from amdkit.models.pretrained import read_checkpoint
+    from amdkit.models.retina_convnext import REPOSITORY
+
+    try:
+        return "stem_0_weight" in read_checkpoint(REPOSITORY, str(Path(weights).expanduser()))
+    except UserError:
+        return False
+
+
 def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> bool:
-    """A file of weights or a layer's name belongs to one network, so those settle it too."""
+    """Another network's weights settle it too, and so does the name of a layer."""
     if isinstance(source, Recipe):
         return False
     given = {
@@ -21,7 +37,8 @@ def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, A
         for name, value in table.items()
         if value is not None
     }
-    return not given.keys() & {"model", "freeze"} and given.get("weights", "imagenet") == "imagenet"
+    weights = os.fspath(given.get("weights", "imagenet"))
+    return not given.keys() & {"model", "freeze"} and _suit_the_retina_model(weights)
 
 
 def recipe_for_scans(

@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import amdkit
 from amdkit.data.demo import write_demo
@@ -39,6 +41,37 @@ def b_scans(folder):
 )
 def test_b_scans_get_their_network_unless_one_is_settled(b_scans, source, settings, earlier, model):
     assert recipe_for_scans(source, settings, b_scans, earlier).model == model
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "tensor", "model"),
+    [
+        ("convnext_atto.d2_in1k", "stem.0.weight", "retina-convnext"),
+        ("resnet18.a1_in1k", "conv1.weight", "resnet18"),
+    ],
+)
+def test_offline_weights_get_the_network_they_are_of(b_scans, tmp_path, checkpoint, tensor, model):
+    (file := tmp_path / checkpoint / "model.safetensors").parent.mkdir()
+    save_file({tensor: np.zeros(1)}, file)
+    for weights in (file, file.parent, str(tmp_path)):
+        assert recipe_for_scans(None, {"weights": weights}, b_scans, None).model == model
+
+
+@pytest.mark.parametrize(
+    ("space", "model"),
+    [
+        (None, "retina-convnext"),
+        ({"freeze": ["layer1_1_out", "none"]}, "resnet18"),
+        ({"model": ["resnet18", "vit"]}, "resnet18"),
+    ],
+)
+def test_a_search_starts_from_a_network_that_its_space_fits(folder, space, model, monkeypatch):
+    def stop(network):
+        raise InterruptedError(network.recipe.model)
+
+    monkeypatch.setattr("amdkit.training.networks.Network.prepare", stop)
+    with pytest.raises(InterruptedError, match=model):
+        amdkit.tune(folder, folder.with_name("search"), space=space, **SMALL)
 
 
 def test_other_pictures_get_no_step_that_is_meant_for_b_scans(study):
