@@ -14,6 +14,7 @@ from amdkit.files import PathLike
 from amdkit.inference.export import destination, export_run, require_libraries
 from amdkit.inference.exported import FORMATS, Export
 from amdkit.inference.samples import calibration_pixels, own_split, scans_to_check
+from amdkit.models.registry import RETINA_MODEL
 from amdkit.progress import say
 from amdkit.runs import open_run
 from amdkit.words import count
@@ -52,6 +53,8 @@ def export(
     examples, how = None, ""
     if int8 and format == "savedmodel":
         examples, how = np.empty(0), ", with int8 weights: it is smaller, but no faster"
+    elif int8 and format == "litert" and trained.config["recipe"]["model"] == RETINA_MODEL:
+        examples, how = np.empty(0), ", with int8 convolutions that need no calibration"
     elif int8:
         examples = calibration_pixels(trained, given, reading)
         how = f", calibrated on {count(len(examples), 'training scan')}"

@@ -1,6 +1,7 @@
 """Writing a Keras model in each format. With `examples` to calibrate on, it is made int8."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -19,6 +20,11 @@ from amdkit.inference.onnx_graph import save_onnx, to_onnx
 from amdkit.inference.onnx_layers import Unconvertible
 from amdkit.inference.rounding import rounded
 from amdkit.inference.runtimes import load_openvino
+from amdkit.models.flatten import leaves
+from amdkit.models.retina_strip import STRIP_ROWS
+
+# The 1x1 convolutions of the network that cuts a strip. They hold most of its weights.
+POINTWISE = re.compile(r"_mlp_fc\d/Conv")
 
 
 @contextmanager
@@ -63,6 +69,11 @@ def _around_the_convolutions(model: onnx.ModelProto) -> list[str]:
     return [n.name for n in nodes if n.op_type in head or n.output[0] not in after_one]
 
 
+def _cuts_a_strip(model: keras.Model) -> bool:
+    """int8 cannot hold a strip's positions, and blurs the layer normalisations that follow it."""
+    return any(layer.name == STRIP_ROWS for layer in leaves(model))
+
+
 def write_onnx(
     model: keras.Model, path: Path, description: str, examples: np.ndarray | None
 ) -> None:
@@ -71,13 +82,16 @@ def write_onnx(
         from onnxruntime import quantization
 
         batches, graph = _batches(examples), onnx.load(path)
+        in_float = _around_the_convolutions(graph)
+        if _cuts_a_strip(model):
+            in_float = [node.name for node in graph.graph.node if not POINTWISE.search(node.name)]
         quantization.quantize_static(
             graph,
             path,
             SimpleNamespace(get_next=lambda: next(batches, None)),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
-            nodes_to_exclude=_around_the_convolutions(graph),
+            nodes_to_exclude=in_float,
             extra_options={"CalibMovingAverage": True},  # One odd scan must not set a range.
         )
 
@@ -96,6 +110,9 @@ def write_openvino(
             for step in converted.get_ops()
             if step.get_type_name() == "Convolution" and step.get_input_shape(1)[1] <= 3
         ]
+        if _cuts_a_strip(model):
+            names = (step.friendly_name for step in converted.get_ops())
+            in_float = [name for name in names if not POINTWISE.search(name)]
         converted = nncf.quantize(
             converted,
             nncf.Dataset(list(_batches(examples))),

@@ -66,6 +66,8 @@ def write_litert(model: Any, path: Path, description: str, examples: np.ndarray 
     converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serving_default"])
     if examples is not None:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    # With no examples, each convolution quantises its own input as it runs, and the rest is float.
+    if examples is not None and len(examples):
         converter.representative_dataset = lambda: ([x[None].astype("float32")] for x in examples)
     path.write_bytes(converter.convert())
     with zipfile.ZipFile(path, "a") as archive:  # LiteRT's own way to carry labels.

@@ -100,8 +100,9 @@ def run_openvino(path: Path) -> Runner:
 
 
 def run_litert(path: Path) -> Runner:
-    interpreter = load_litert().Interpreter(str(path), num_threads=cores())
+    litert = load_litert()
     with native_stderr_muted():
+        interpreter = litert.Interpreter(str(path), num_threads=cores())
         interpreter.allocate_tensors()
     (pixels,), (scores,) = interpreter.get_input_details(), interpreter.get_output_details()
 
