@@ -193,6 +193,8 @@ def _checked(start: Recipe, name: str, value: Any) -> Any:
 
 def _without_fixed(own: Space | None, first: Recipe, fixed: Mapping[str, Any]) -> Space:
     usual = {name: part.including(getattr(first, name)) for name, part in USUAL_SPACE.items()}
+    if "device" in first.augment:  # It is for other devices, whose scans no trial is scored on.
+        del usual["augment"]
     for name in sorted((own or {}).keys() & fixed.keys()):
         say(f"{flag(name)} is given, so it is held fixed, although the space has it.")
     space = {n: part for n, part in (usual if own is None else own).items() if n not in fixed}

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import amdkit
 from amdkit.api.options import EvaluateOptions
 from amdkit.data.options import DataOptions
+from amdkit.models.registry import NETWORKS, RETINA_MODEL
 from amdkit.settings import flag, kind_of
 from amdkit.training.recipe import FusionOptions, Recipe, ReportOptions, SplitOptions, recipe_names
 from amdkit.training.strategy import STRATEGIES
@@ -43,9 +44,14 @@ def _argument(field: dataclasses.Field) -> dict[str, Any]:
     kind, several = kind_of(field)
     about: str = field.metadata["about"]
     default: Any = field.default
+
+    def shown(value: Any) -> Any:
+        return " ".join(map(str, value)) if several else "yes" if value is True else value
+
     if default:
-        shown = " ".join(map(str, default)) if several else "yes" if kind is bool else default
-        about += f" (default: {shown})"
+        about += f" (default: {shown(default)})"
+    if field.name in (own := NETWORKS[RETINA_MODEL].settings):
+        about += f" ({RETINA_MODEL}: {shown(own[field.name])})"
     if kind is bool:
         return {
             "action": argparse.BooleanOptionalAction if default else "store_true",

@@ -28,7 +28,7 @@ def _suit_the_retina_model(weights: str) -> bool:
 
 
 def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> bool:
-    """Another network's weights settle it too, and so does the name of a layer."""
+    """Another network's weights settle it too, and so does a layer to freeze."""
     if isinstance(source, Recipe):
         return False
     given = {
@@ -38,7 +38,8 @@ def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, A
         if value is not None
     }
     weights = os.fspath(given.get("weights", "imagenet"))
-    return not given.keys() & {"model", "freeze"} and _suit_the_retina_model(weights)
+    named = "model" in given or given.get("freeze", "none") != "none"
+    return not named and _suit_the_retina_model(weights)
 
 
 def recipe_for_scans(

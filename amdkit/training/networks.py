@@ -23,6 +23,8 @@ class Network:
 
     @property
     def origin(self) -> str:
+        if self.recipe.start() not in ("imagenet", "none"):
+            return f"the weights at {self.recipe.weights}"
         own = self.recipe.model not in NETWORKS
         return self.weights_source or ("the weights it comes with" if own else "random weights")
 

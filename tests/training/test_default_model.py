@@ -3,6 +3,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import amdkit
+from amdkit.api.tune import _without_fixed
+from amdkit.cli import main
 from amdkit.data.demo import write_demo
 from amdkit.training.default_model import recipe_for_scans
 from amdkit.training.recipe import Recipe, make_recipe
@@ -30,6 +32,7 @@ def b_scans(folder):
     [
         (None, {}, None, "retina-convnext"),
         ("quick", {"model": None, "weights": "imagenet"}, None, "retina-convnext"),
+        (None, {"freeze": "none"}, None, "retina-convnext"),
         (None, {"model": "resnet18"}, None, "resnet18"),
         (None, {"weights": "weights/resnet18.a1_in1k"}, None, "resnet18"),
         (None, {"weights": "none"}, None, "resnet18"),
@@ -72,6 +75,19 @@ def test_a_search_starts_from_a_network_that_its_space_fits(folder, space, model
     monkeypatch.setattr("amdkit.training.networks.Network.prepare", stop)
     with pytest.raises(InterruptedError, match=model):
         amdkit.tune(folder, folder.with_name("search"), space=space, **SMALL)
+
+
+def test_a_search_does_not_trade_away_other_devices():
+    for model, searched in (("retina-convnext", False), ("resnet18", True)):
+        first = make_recipe(None, {"model": model}).resolved(100)
+        assert ("augment" in _without_fixed(None, first, {})) == searched
+
+
+def test_the_help_gives_its_defaults_too(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    assert "weight update (default: 32) (retina-convnext: 16)" in capsys.readouterr().out
 
 
 def test_other_pictures_get_no_step_that_is_meant_for_b_scans(study):
