@@ -74,7 +74,8 @@ def _convert_on_tensorflow(run: Run, kind: str, draft: Path, examples: np.ndarra
     if examples is not None:
         np.save(draft.with_name(EXAMPLES), examples)
     command = [sys.executable, "-P", "-m", __name__, run.folder / run.model_file, kind, draft]
-    variables = os.environ | {"KERAS_BACKEND": "tensorflow"}
+    # TensorFlow aborts on an XLA flag that only JAX knows.
+    variables = os.environ | {"KERAS_BACKEND": "tensorflow", "XLA_FLAGS": ""}
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2].partition("UserError: ")
