@@ -106,6 +106,7 @@ NETWORKS: dict[str, Network] = {
             "batch_size": 16,
             "learning_rate": 3e-4,
             "plateau_patience": 0,
+            "patience": 0,
             "settle": 0.75,
             "label_smoothing": 0.05,
             "augment": ["flip", "rotate", "shift", "device"],

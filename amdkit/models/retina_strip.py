@@ -23,9 +23,21 @@ def _without_borders(grey: KerasTensor) -> KerasTensor:
     return grey * ops.clip(ops.minimum(above, below) - 2, 0, 1)
 
 
+def _without_white_patches(grey: KerasTensor) -> KerasTensor:
+    """Black out white that is three rows thick, wherever it is, and two rows beyond it."""
+    _, height, width, _ = grey.shape
+    # With the columns as channels, pooling down them is many times faster.
+    x = layers.Reshape((height, 1, width), dtype="float32", name="columns")(grey)
+    x = layers.MaxPooling2D((3, 1), 1, "same", dtype="float32", name="not_thick")(WHITE - x)
+    x = layers.MaxPooling2D((7, 1), 1, "same", dtype="float32", name="near_white")(1 - x)
+    x = layers.Reshape((height, width, 1), dtype="float32", name="white_patches")(x)
+    return grey * ops.clip(1 - x, 0, 1)
+
+
 def _centre_line(grey: KerasTensor) -> KerasTensor:
     """The row about which each column's brightness lies, smoothed from side to side."""
     _, height, width, _ = grey.shape
+    grey = _without_white_patches(grey)  # A frame or padding can part a border from the edge.
     weights = ops.square(ops.maximum(grey - ops.mean(grey, axis=(1, 2), keepdims=True), 0))
     window = (1, 2 * round(SMOOTHING_SHARE * width / 2) + 1)
 

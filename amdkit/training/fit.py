@@ -103,10 +103,7 @@ def _stock_callbacks(recipe: Recipe, best_model: BestModel) -> list[keras.callba
         )
         callbacks.append(plateau)
     if recipe.patience:
-        stopping = keras.callbacks.EarlyStopping(
-            recipe.monitor, patience=recipe.patience, start_from_epoch=recipe.unsettled_epochs
-        )
-        callbacks.append(stopping)
+        callbacks.append(keras.callbacks.EarlyStopping(recipe.monitor, patience=recipe.patience))
     return callbacks
 
 

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 from amdkit.data.b_scans import are_b_scans
@@ -51,11 +52,17 @@ def test_the_strip_is_what_scipy_interpolates(cut):
 
 
 def test_white_borders_go_but_a_saturated_layer_stays(cut):
-    scan = np.minimum(1.5 * band(48), 255)
+    scan = band(48)
     wedged = np.where((ROWS < 0.15 * COLUMNS) | (ROWS > 88), 252, scan)
-    (plain, without_wedges), _ = cut(scan, wedged)
+    (plain, without_wedges, saturated), _ = cut(scan, wedged, np.minimum(1.5 * scan, 255))
     np.testing.assert_allclose(without_wedges, plain, atol=0.05)
-    assert (plain[25] == plain.max()).all()
+    assert (saturated[25] == saturated.max()).all()
+
+
+def test_a_white_border_inside_a_black_frame_does_not_draw_the_strip(cut):
+    framed = np.select([ROWS < 5, ROWS < 8 + 0.15 * COLUMNS], [0, 255], band(55))
+    _, (plain, rows) = cut(band(55), framed)
+    np.testing.assert_allclose(rows, plain, atol=0.5)
 
 
 def test_blank_pictures_give_numbers(cut):
@@ -94,12 +101,21 @@ def b_scans(tmp_path_factory):
     return np.stack([model_input(picture, SIDE) for picture in pictures])
 
 
+@pytest.mark.parametrize("side", [64, 128, 224])
+def test_white_borders_hide_no_b_scan_at_any_size(side):
+    scan = np.where(ROWS < 5 + 0.15 * COLUMNS, 255, band(55) + 8 * (COLUMNS % 7 < 3))
+    picture = Image.fromarray(scan.astype("uint8").repeat(5, 0).repeat(5, 1)).convert("RGB")
+    assert are_b_scans(model_input(picture, side)[None], np.arange(1))
+
+
 def test_only_upright_grey_b_scans_count_as_such(b_scans):
     others = {
         "sideways": b_scans.swapaxes(1, 2),
         "false colour": b_scans // np.uint8([1, 2, 4]),
         "a head": coloured(200 * (np.hypot(ROWS - 48, COLUMNS - 48) < 28)),
         "a picture that fills its frame": coloured(100 + 80 * np.sin(ROWS / 4)),
+        "black on white": 255 - b_scans,
+        "letterboxed": coloured((100 + 80 * np.sin(COLUMNS + ROWS)) * (abs(ROWS - 48) < 24)),
         "noise": coloured(np.random.default_rng(0).integers(0, 255, ROWS.shape)),
         "blank": coloured(0 * ROWS),
     }

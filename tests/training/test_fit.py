@@ -101,11 +101,11 @@ def test_a_stalled_run_cuts_its_rate_then_stops_even_across_a_resume(fit, tiny_n
 def test_the_best_epoch_is_sought_afresh_once_training_has_settled(fit, tiny_network):
     # These validation labels are wrong, so each epoch scores worse than the last.
     settings = {"model": tiny_network("plain"), "validation": examples(13, 1, shuffled=True)}
-    settings |= {"learning_rate": 0.01, "epochs": 8, "patience": 2, "settle": 0.5}
+    settings |= {"learning_rate": 0.01, "epochs": 8, "patience": 0, "settle": 0.5}
     with pytest.raises(KeyboardInterrupt):
         fit(callbacks=[after_epoch(2, interrupt)], **settings)
     state = fit(**settings).state
-    assert (state.best_epoch, len(state.history)) == (5, 7)
+    assert (state.best_epoch, len(state.history)) == (5, 8)
 
 
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(fit):
