@@ -67,7 +67,8 @@ def train(
     from amdkit.training.networks import Network
 
     study = prepare_study(dataset, chosen)
-    earlier_model = read_config(earlier)["recipe"]["model"] if earlier else None
+    earlier_model = read_config(earlier)["recipe"]["model"] if earlier else ""
+    earlier_model = hosts.share(earlier_model.encode()).decode() or None  # Only one has the run.
     chosen = recipe_for_scans(recipe, settings, study, earlier_model)
     chosen = chosen.resolved(len(study.first_training_rows()))
     _rehearse_report(study, chosen)

@@ -44,6 +44,7 @@ class Network:
     size_step: int = 1  # The image size must be a multiple of this.
     extra: str | None = None  # The optional dependency that it needs.
     freeze: str | None = None  # The layer up to which fine-tuning freezes by default.
+    epochs: int = 8  # The usual number from pretrained weights.
     settings: dict[str, Any] = field(default_factory=dict)  # Where its defaults are its own.
 
 
@@ -101,8 +102,8 @@ NETWORKS: dict[str, Network] = {
         "The default for B-scans: part of ConvNeXt-Atto, on the levelled retina",
         pretrained=True,
         freeze="stages_0_blocks_1_out",
+        epochs=20,
         settings={
-            "epochs": 20,
             "batch_size": 16,
             "learning_rate": 3e-4,
             "plateau_patience": 0,

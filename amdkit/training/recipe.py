@@ -82,7 +82,9 @@ class Recipe(FusionOptions, ReportOptions, SplitOptions, DataOptions):
     )
     image_size: int = setting(224, "the side of the model's input", within=(16, 2048))
     epochs: int | None = setting(
-        None, "the most epochs (default: 8 pretrained, else 40)", within=(1, 100_000)
+        None,
+        f"the most epochs (default: 8 pretrained, else 40) ({RETINA_MODEL}: 20)",
+        within=(1, 100_000),
     )
     batch_size: int = setting(32, "images to a weight update", within=(1, 65_536))
     seed: int = setting(0, "seeds the weights, the order and the augmentation", within=SEEDS)
@@ -151,7 +153,7 @@ class Recipe(FusionOptions, ReportOptions, SplitOptions, DataOptions):
     def resolved(self, training_images: int) -> "Recipe":
         """This recipe with nothing left to a default."""
         pretrained = self.start() != "none"
-        usual = 8 if pretrained else 40
+        usual = find_network(self.network).epochs if pretrained else 40
         # A small dataset has few steps to an epoch, so it gets more epochs.
         needed = math.ceil(FEWEST_STEPS / math.ceil(training_images / self.batch_size))
         epochs = self.epochs or min(max(usual, needed), 3 * usual)

@@ -3,12 +3,13 @@
     python -m benchmarks accuracy DATA --out DIR [--torch-python PYTHON]
 
 DATA holds amd.csv, oct2017.csv and octdl/. The first two are cross-validated, and each fold's model
-is also tested on the other device. Predictions are kept in DIR, and only missing ones are made.
+is also tested on the other device. The peer's predictions are kept in DIR between runs.
 Times are taken afresh, from one fold of amd.csv with an empty cache and a whole process each.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -49,7 +50,8 @@ def train(side, split, out, other, args, **variables):
         command += ["--also", other, other_table] if other else []
     else:
         command = [sys.executable, "-m", "amdkit", "train", "--data", split, "--out", out / side]
-        command += [*SIDES[side], "--resume"]
+        command += SIDES[side]
+        shutil.rmtree(out / side, ignore_errors=True)
     subprocess.run(command, env=os.environ | variables, stdout=sys.stderr, check=True)
     if side != "peer":
         run = amdkit.open_run(out / side)
@@ -78,13 +80,16 @@ def main(arguments=None):
     parser.add_argument("--datasets", nargs="*", choices=DATASETS, default=list(DATASETS))
     parser.add_argument("--torch-python", default=sys.executable, help="one that has timm")
     parser.add_argument("--untimed", action="store_true", help="leave the times out")
+    parser.add_argument("--resume", action="store_true", help="keep amdkit's predictions too")
     args = parser.parse_args(arguments)
     write_splits(args.data, args.out)
     for name in args.datasets:
         other = DATASETS[name][2] and args.out / DATASETS[name][2] / "scans.csv"
         for folder in sorted((args.out / name).glob("fold-*")):
             for side in args.sides:
-                if not (folder / f"{side}{'-other' if other else ''}.csv").exists():
+                tables = [f"{side}.csv", f"{side}-other.csv"][: 2 if other else 1]
+                reusable = side == "peer" or args.resume
+                if not (reusable and all((folder / table).exists() for table in tables)):
                     train(side, folder / "split.csv", folder, other, args)
     print_tables(args.out, {name: DATASETS[name][2] for name in args.datasets}, args.sides)
     if not args.untimed:

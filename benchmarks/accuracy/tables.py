@@ -16,14 +16,17 @@ def read(folder, name, scans):
     known = pd.read_csv(scans, dtype={"patient": str}, index_col="path")
     table = known[["patient", "label", "fold"]].join(table.set_index("path").filter(regex="^p_"))
     table = table.dropna(subset=table.columns[-1])
-    if name.endswith("-other"):  # DME has no counterpart, so it is neither asked nor answered.
+    if name.endswith("-other"):  # DME has no counterpart, so its scans are left out.
         table = table[table["label"] != "DME"].replace({"label": SHARED_CLASSES})
-        table = table.drop(columns="p_DME", errors="ignore")
         table = table.rename(columns={f"p_{old}": f"p_{n}" for old, n in SHARED_CLASSES.items()})
+    return judged(table.reset_index())
+
+
+def judged(table):
     scores = table.filter(regex="^p_")
-    table[scores.columns] = scores.div(scores.sum(axis=1), axis=0)
-    table["predicted"] = scores.idxmax(axis=1).str.removeprefix("p_")
-    return table.assign(wrong=table["predicted"] != table["label"]).reset_index()
+    table = table.assign(**scores.div(scores.sum(axis=1), axis=0))
+    predicted = scores.idxmax(axis=1).str.removeprefix("p_")
+    return table.assign(predicted=predicted, wrong=predicted != table["label"])
 
 
 def describe(table, first):
@@ -39,11 +42,15 @@ def describe(table, first):
         f"balanced {table.groupby('label')['wrong'].mean().mean():5.1%}  "
         f"calibration error {measure_calibration(table)['ece']:5.1%}"
     )
+    if "p_DME" in table and "DME" not in set(table["label"]):
+        text += f"  with DME barred {judged(table.drop(columns='p_DME'))['wrong'].mean():5.1%}"
     if table is first:
         return text
+    if not theirs.sum():
+        return text + "  no ratio"
     # Half an error on each side keeps the ratio finite.
     low, high = np.quantile((errors + 0.5) / (theirs[draws].sum(axis=1) + 0.5), (0.025, 0.975))
-    return text + f"  ratio {ours.sum() / max(theirs.sum(), 1):.2f} ({low:.2f} to {high:.2f})"
+    return text + f"  ratio {ours.sum() / theirs.sum():.2f} ({low:.2f} to {high:.2f})"
 
 
 def print_tables(out, others, sides):

@@ -98,7 +98,9 @@ def test_a_networks_own_defaults_yield_to_a_recipe_and_to_flags():
     recipe = make_recipe("quick", {"model": "retina-convnext", "batch_size": 32})
     usual = make_recipe(None, {"model": "retina-convnext"})
     assert (recipe.batch_size, usual.batch_size) == (32, 16)
-    assert recipe.epochs < usual.epochs and recipe.learning_rate == usual.learning_rate < 1e-3
+    assert [r.resolved(800).epochs for r in (recipe, usual)] == [6, 20]
+    assert usual.resolved(64).epochs == 40  # A small dataset still gets its 160 steps.
+    assert recipe.learning_rate == usual.learning_rate < 1e-3
 
 
 def test_a_run_of_it_predicts_alike_with_keras_and_its_fast_copy(folder, tmp_path):
