@@ -65,7 +65,7 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor
         y = _layer_norm(rows(x), tf.stop_gradient(gamma), tf.stop_gradient(beta), epsilon)
         return tf.reshape(y, tf.shape(x)), gradients
 
-    return apply(x, gamma, beta)
+    return apply(x, tf.convert_to_tensor(gamma), tf.convert_to_tensor(beta))
 
 
 def _one_pass(function: Callable, slope: Callable) -> Callable[[Tensor], Tensor]:
