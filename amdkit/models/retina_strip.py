@@ -26,7 +26,7 @@ def _without_borders(grey: KerasTensor) -> KerasTensor:
 def _without_white_patches(grey: KerasTensor) -> KerasTensor:
     """Black out white that is three rows thick, wherever it is, and two rows beyond it."""
     _, height, width, _ = grey.shape
-    # With the columns as channels, pooling down them is many times faster.
+    # Pooling kernels work on many channels at once, so the columns become channels.
     x = layers.Reshape((height, 1, width), dtype="float32", name="columns")(grey)
     x = layers.MaxPooling2D((3, 1), 1, "same", dtype="float32", name="not_thick")(WHITE - x)
     x = layers.MaxPooling2D((7, 1), 1, "same", dtype="float32", name="near_white")(1 - x)

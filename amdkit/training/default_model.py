@@ -27,7 +27,7 @@ def _suit_the_retina_model(weights: str) -> bool:
         return False
 
 
-def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> bool:
+def _leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, Any]) -> bool:
     """Another network's weights settle it too, and so does a layer to freeze."""
     if isinstance(source, Recipe):
         return False
@@ -42,17 +42,21 @@ def leaves_model_open(source: PathLike | Recipe | None, settings: Mapping[str, A
     return not named and _suit_the_retina_model(weights)
 
 
+def _recognise_b_scans(study: Study) -> bool:
+    if found := are_b_scans(study.scans.pixels, study.first_training_rows()):
+        say(
+            f"These look like B-scans, so {RETINA_MODEL} reads the retina in the middle "
+            f"{STRIP_WIDTH:.0%} of each. --model {Recipe.model} reads whole pictures."
+        )
+    return found
+
+
 def recipe_for_scans(
     source: PathLike | Recipe | None, settings: Mapping[str, Any], study: Study, earlier: str | None
 ) -> Recipe:
     """The recipe, on the network that suits the training images, or on a resumed job's own."""
-    if leaves_model_open(source, settings):
-        if earlier is None and are_b_scans(study.scans.pixels, study.first_training_rows()):
-            say(
-                f"These look like B-scans, so {RETINA_MODEL} reads the retina in the middle "
-                f"{STRIP_WIDTH:.0%} of each. --model {Recipe.model} reads whole pictures."
-            )
-            earlier = RETINA_MODEL
-        if earlier == RETINA_MODEL:
-            settings = {**settings, "model": RETINA_MODEL}
+    if _leaves_model_open(source, settings) and (
+        earlier == RETINA_MODEL if earlier else _recognise_b_scans(study)
+    ):
+        settings = {**settings, "model": RETINA_MODEL}
     return make_recipe(source, settings)
